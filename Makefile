@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint infra/constraints.txt
+
+.PHONY: demo test test-slow lint benchmark
+
+demo: .venv/.runtime
+	$(BIN)/policyline train examples/cartpole.yaml
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: .venv/.development
+	$(BIN)/pytest -m slow
+
+lint: .venv/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=infra/typing $(BIN)/lint-imports
+
+benchmark: .venv/.development
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml infra/constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[render]'
+	$(BIN)/python -m compileall -q flows tasks rllib_core
+	touch $@
+
+.venv/.development: .venv/.runtime
+	$(PIP) --editable '.[dev,atari,box2d,envpool,keras,minari,mujoco,pettingzoo]'
+	touch $@

@@ -1,0 +1,1 @@
+"""What people run: the flows, the command line, deployments and the local stack."""

@@ -1,0 +1,1 @@
+"""Containers of experience: rows, rollouts, sequences and replay."""

@@ -1,0 +1,1 @@
+"""Held-out loss, off-policy estimators, rollouts and the promotion rule."""

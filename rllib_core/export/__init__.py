@@ -1,0 +1,1 @@
+"""The serving graph, its formats and the parity check."""

@@ -1,0 +1,1 @@
+"""The update step, the device loader and the learner group."""

@@ -1,0 +1,1 @@
+"""Logged data: its schema, readers and writer."""

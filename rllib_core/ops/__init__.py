@@ -1,0 +1,1 @@
+"""Pure tensor functions. Time, where there is any, is the first axis."""

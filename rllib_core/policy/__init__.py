@@ -1,0 +1,1 @@
+"""The policy: one module from raw observation to environment action."""

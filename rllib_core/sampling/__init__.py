@@ -1,0 +1,1 @@
+"""Environments, and samplers that run policies in them."""

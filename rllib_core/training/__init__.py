@@ -1,0 +1,1 @@
+"""The spec, the training loop and its checkpoints."""
