@@ -1,0 +1,12 @@
+"""The settings of a run's export and report."""
+
+from pydantic import Field
+
+from policyline.rllib_core.settings import Settings
+
+
+class ExportConfig(Settings):
+    """What a run ships."""
+
+    opset: int = Field(17, ge=14, le=20, description="The ONNX opset of policy.onnx.")
+    clip: bool = Field(True, description="Put a short clip of the policy in the report, if the env renders.")
