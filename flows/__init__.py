@@ -1,1 +1,16 @@
 """What people run: the flows, the command line, deployments and the local stack."""
+
+import importlib
+from typing import Any
+
+# Each flow and its module. They are imported on first use, so that `--help` does not wait for Prefect.
+_FLOWS = {
+    "train": "training",
+}
+__all__ = list(_FLOWS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _FLOWS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_FLOWS[name]}"), name)

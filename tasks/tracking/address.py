@@ -1,0 +1,28 @@
+"""Where MLflow is. Importing this does not import MLflow."""
+
+import os
+from urllib.parse import urlsplit
+
+from policyline.tasks.home import home
+
+
+def embedded_uri() -> str:
+    return f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri()
+
+
+def without_credentials(url: str) -> str:
+    """`url` in a form that is safe to show."""
+    parts = urlsplit(url)
+    if not parts.netloc:
+        return url
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+
+
+def ui_url() -> str | None:
+    """The address of the MLflow UI, if one is known to be running."""
+    url = os.environ.get("POLICYLINE_MLFLOW_UI_URL") or tracking_uri()
+    return without_credentials(url).rstrip("/") if url.startswith("http") else None
