@@ -69,6 +69,11 @@ class Leaf:
         start = np.asarray(space.start, np.int64)
         return start, np.asarray(start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1)
 
+    def blank(self, *batch: int) -> np.ndarray:
+        """A batch of the value nearest to zero."""
+        nearest = np.clip(np.zeros(self.shape), *self.bounds).astype(self.dtype)
+        return np.broadcast_to(nearest, (*batch, *self.shape)).copy()
+
     def pick(self, value: Any) -> Any:
         """This leaf's part of a nested value."""
         for key in self.path:
