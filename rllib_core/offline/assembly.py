@@ -291,7 +291,9 @@ def _in_step_order(rows: Columns) -> Columns:
 
 def _any_in_row(flags: np.ndarray) -> np.ndarray:
     # A reduction along short rows is slow, and clean data does not need it.
-    return flags.reshape(len(flags), -1).any(axis=1) if flags.any() else np.zeros(len(flags), bool)
+    if not flags.any():
+        return np.zeros(len(flags), bool)
+    return np.asarray(flags.reshape(len(flags), -1).any(axis=1))
 
 
 def _show(value: np.ndarray) -> str:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.offline.sheet import Sheet
+from policyline.rllib_core.offline.sheet import Cells, Sheet
 
 MAX_TEXT_BYTES = 256
 
@@ -27,7 +27,7 @@ def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def _cells(sheet: Sheet, name: str) -> pa.Array | np.ndarray:
+def _cells(sheet: Sheet, name: str) -> Cells:
     cells = sheet.columns[name]
     return pa.array(cells) if isinstance(cells, np.ndarray) and cells.dtype.kind == "U" else cells
 

@@ -121,7 +121,7 @@ def open_dataset(
     observation_space: spaces.Space | None = None,
     action_space: spaces.Space | None = None,
 ) -> Dataset:
-    """Reads and checks a log. Spaces come from the arguments, else `config`, else the files, else the values."""
+    """Reads and checks a log. Spaces come from the arguments, `config`, the files or the values, in turn."""
     dataset = scan(config, observation_space, action_space)
     errors = [problem for problem in dataset.problems if problem.severity == "error"]
     if errors and (config.bad_episodes == "refuse" or not dataset.episodes):
@@ -133,6 +133,12 @@ def open_dataset(
             f"`policyline inspect` lists them, starting with:{listing}"
         )
     return dataset
+
+
+def fingerprint(config: DataConfig) -> str:
+    """A digest of a log's files, without parsing them: enough to tell whether there is new data."""
+    stamps = "".join(source.stamp() for source in find_files(config.path)[0])
+    return hashlib.sha256(stamps.encode()).hexdigest()[:16]
 
 
 def scan(config: DataConfig, observation: spaces.Space | None, action: spaces.Space | None) -> Dataset:

@@ -1,5 +1,6 @@
 """Finds the files that a path, a glob or a URL stands for."""
 
+import hashlib
 import re
 import zipfile
 import zlib
@@ -28,6 +29,14 @@ class Source:
     path: str
     name: str
     size: int
+
+    def stamp(self) -> str:
+        """Changes when the content does: a local file's digest, or the version that a store reports."""
+        with reaching(self.name):
+            if "://" in self.name:
+                return self.system.ukey(self.path)
+            with self.system.open(self.path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
 
     def open(self) -> Any:
         return self.system.open(self.path, "rb", compression=COMPRESSIONS.get(_suffixes(self.name)[-1]))

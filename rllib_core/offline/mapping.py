@@ -111,7 +111,7 @@ def _text_leaves(space: spaces.Space | None, root: str) -> dict[str, bool] | Non
 def _nested(
     sheet: Sheet, sources: Plan, root: str, expected: dict[str, bool] | None, config: DataConfig
 ) -> Columns:
-    """The leaves under `root`. `expected` says which leaves there are and which are text, if that is known."""
+    """The leaves under `root`. `expected` says which leaves there are and which are text, if known."""
     known = {folded(name): name for name in expected or {}}
     categories = set(map(folded, config.categories))
 

@@ -12,7 +12,7 @@ from policyline.rllib_core.errors import InputError
 
 SHEET_BYTES = 64 << 20
 
-Cells = pa.Array | np.ndarray
+Cells = Any  # an Arrow or a numpy array
 
 
 @dataclass

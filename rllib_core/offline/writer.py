@@ -39,7 +39,7 @@ def write_episodes(
     ids = np.asarray(columns["episode_id"])
     digest = hashlib.sha256(ids.astype(str).tobytes() if ids.dtype == object else ids.tobytes())
     for values in arrays.values():
-        digest.update(values)
+        digest.update(values.data)
     stem = digest.hexdigest()[:12]
 
     names = pa.array(ids).cast(pa.string())

@@ -52,7 +52,10 @@ def read_delimited(name: str, file: IO[bytes], config: DataConfig) -> Iterator[S
                 column_names=list(map(str, range(len(header)))),
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=odd_row
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=odd_row,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types={str(index): pa.string() for index in used}, include_columns=list(map(str, used))
@@ -73,8 +76,8 @@ def read_delimited(name: str, file: IO[bytes], config: DataConfig) -> Iterator[S
             raise
         row = ragged[0]
         raise InputError(
-            f"{name}, row {row.number + position + 1}: {row.actual_columns} cells separated by {separator!r}, "
-            f"but the header has {len(header)}"
+            f"{name}, row {row.number + position + 1}: {row.actual_columns} cells separated by "
+            f"{separator!r}, but the header has {len(header)}"
         ) from error
 
 

@@ -82,7 +82,7 @@ def _traits(stored: dict[bytes, bytes]) -> Traits:
     recorded = json.loads(stored[METADATA_KEY])
     if recorded["format_version"] != FORMAT_VERSION:
         raise ValueError(
-            f"the log has format version {recorded['format_version']}, and this release reads {FORMAT_VERSION}"
+            f"the log has format version {recorded['format_version']}; this release reads {FORMAT_VERSION}"
         )
     observation, action = (space_from_json(recorded[key]) for key in ("observation_space", "action_space"))
     return Traits(observation, action, bool(recorded["deterministic"]))
