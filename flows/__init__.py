@@ -3,9 +3,15 @@
 import importlib
 from typing import Any
 
+import policyline.tasks  # noqa: F401  It turns telemetry off, which must happen before Prefect is imported.
+
 # Each flow and its module. They are imported on first use, so that `--help` does not wait for Prefect.
 _FLOWS = {
     "train": "training",
+    "export": "exporting",
+    "status": "aliases",
+    "promote": "aliases",
+    "rollback": "aliases",
 }
 __all__ = list(_FLOWS)
 

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import typer
 
+from policyline.flows.commands import schedule, train
 from policyline.rllib_core.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -15,6 +16,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(train.train)
+app.command()(schedule.up)
+app.command()(schedule.deploy)
+
+
+def _expected_failures() -> tuple[type[Exception], ...]:
+    """Errors whose message says it all. Any other is somebody's bug, and keeps its traceback."""
+    from httpx import HTTPError
+    from mlflow.exceptions import MlflowException
+
+    return TrainingError, OSError, HTTPError, MlflowException
 
 
 def _fail(error: BaseException, status: int) -> NoReturn:
@@ -26,9 +38,11 @@ def main() -> None:
     """Exits with 0 when done, 2 for bad input and 1 for anything else."""
     try:
         app()
+    except SystemExit:
+        raise  # Before the clause below, which imports MLflow to be evaluated.
     except InputError as error:
         _fail(error, 2)
-    except (TrainingError, OSError) as error:
+    except _expected_failures() as error:
         _fail(error, 1)
     finally:
         # The interpreter would spend a second collecting the libraries' objects on its way out.

@@ -1,20 +1,29 @@
 """What every flow has in common: called with no Prefect server configured, it uses the embedded one."""
 
+import functools
 import logging
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
+import prefect.settings
+from prefect import Flow, State
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext
+from prefect.events import emit_event
+from prefect.exceptions import CancelledRun
+from prefect.states import Cancelled
+
 from policyline.flows import embedded
 from policyline.tasks.home import home
 
-# isort: split
-# Prefect reads its settings on import, so it comes after the defaults that policyline.tasks sets.
-import prefect.settings
-from prefect import Flow
-
 P = ParamSpec("P")
 R = TypeVar("R")
+
+CODE_VARIABLE = "POLICYLINE_CODE"
+"""Set by `policyline deploy` to the MLflow URI of the user's modules."""
 
 # Prefect copies this logger's records to the run's log in its UI.
 logging.getLogger("policyline").setLevel(logging.INFO)
@@ -43,9 +52,44 @@ def prefect_server() -> Iterator[None]:
 class PipelineFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with prefect_server():
-            return super().__call__(*args, **kwargs)
+            try:
+                return super().__call__(*args, **kwargs)
+            except CancelledRun as error:
+                raise KeyboardInterrupt from error
+
+
+def current_flow_run() -> FlowRun:
+    context = FlowRunContext.get()
+    assert context is not None and context.flow_run is not None
+    return context.flow_run
+
+
+def announce(event: str, flow_run: FlowRun, message: str | None) -> None:
+    """Emits `policyline.run.<event>`, which an automation can turn into a notification."""
+    emit_event(
+        f"policyline.run.{event}",
+        {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
+        payload={"message": message},
+    )
+
+
+def _announce_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> None:
+    announce("failed", flow_run, state.message)
 
 
 def pipeline(function: Callable[P, R]) -> Flow[P, R]:
     """Makes a Prefect flow, named after the function."""
-    return PipelineFlow(function, name=function.__name__, persist_result=False)
+
+    @functools.wraps(function)
+    def body(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if CODE_VARIABLE in os.environ:
+            from policyline.tasks.tracking.code import fetch_code
+
+            sys.path.insert(0, str(fetch_code(os.environ[CODE_VARIABLE])))
+        try:
+            return function(*args, **kwargs)
+        except KeyboardInterrupt:
+            # Prefect would call this a crash, and a crashed run is resumed.
+            return Cancelled(message="Interrupted from the keyboard")
+
+    return PipelineFlow(body, name=function.__name__, persist_result=False, on_failure=[_announce_failure])

@@ -48,6 +48,8 @@ class PrefectServer:
                 "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
                 "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
                 "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "15",
+                "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+                "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
                 "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
             }
             if with_ui:

@@ -38,6 +38,9 @@ def working() -> Iterator[None]:
     os.dup2(2, 1)
     try:
         yield
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        raise typer.Exit(1) from None
     finally:
         sys.stdout.flush()
         os.dup2(standard_output, 1)

@@ -1,7 +1,7 @@
 """Where MLflow is. Importing this does not import MLflow."""
 
 import os
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from policyline.tasks.home import home
 
@@ -11,7 +11,14 @@ def embedded_uri() -> str:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri()
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri()
+    parts = urlsplit(uri)
+    if parts.scheme in ("http", "https") and parts.username:
+        # MLflow quotes the URI in its errors, which end up in Prefect's logs. It never quotes these two.
+        os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
+        os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
+        return without_credentials(uri)
+    return uri
 
 
 def without_credentials(url: str) -> str:

@@ -19,8 +19,9 @@ def client() -> MlflowClient:
     uri = tracking_uri()
     if not mlflow.is_tracking_uri_set() or mlflow.get_tracking_uri() != uri:
         mlflow.set_tracking_uri(uri)
-        # MLflow exports the URI, which would tie child processes with another home to this store.
-        del os.environ["MLFLOW_TRACKING_URI"]
+        if uri == embedded_uri():
+            # MLflow exports the URI, which would tie child processes with another home to this store.
+            del os.environ["MLFLOW_TRACKING_URI"]
     return _open(uri)
 
 

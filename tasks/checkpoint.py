@@ -1,0 +1,40 @@
+"""Puts a trainer in its starting state, and saves it after each round."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from policyline.tasks.stage import stage
+from policyline.tasks.tracking.registry import fetch_policy
+
+if TYPE_CHECKING:
+    from policyline.rllib_core.training.trainer import Trainer
+    from policyline.tasks.tracking.run import TrainingRun
+
+logger = logging.getLogger(__name__)
+
+
+@stage
+def prepare(trainer: "Trainer", run: "TrainingRun", parents: dict[str, str]) -> None:
+    """Loads the run's last checkpoint, or else `start_from`, then traces and compiles the update."""
+    if latest := run.checkpoints.latest():
+        trainer.restore(latest)
+        logger.info("Resuming run %s from step %d", run.id, trainer.steps)
+    elif parents:
+        trainer.warm_start({policy_id: _saved_policy(uri, policy_id) for policy_id, uri in parents.items()})
+        logger.info("Starting from %s", ", ".join(parents.values()))
+    trainer.start()
+    # The first round needs something to be retried from too.
+    run.checkpoints.save(trainer.save, trainer.steps)
+
+
+@stage
+def checkpoint(trainer: "Trainer", run: "TrainingRun") -> None:
+    """Saves to disk. The copy to MLflow happens in the background, so an outage holds nothing up."""
+    run.checkpoints.save(trainer.save, trainer.steps)
+    run.send_soon()
+
+
+def _saved_policy(uri: str, policy_id: str) -> Path:
+    fetched = fetch_policy(uri, policy_id)
+    return fetched.partners.get(policy_id, fetched.folder)
