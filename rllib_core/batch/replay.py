@@ -41,6 +41,11 @@ class Replay:
     def __len__(self) -> int:
         return int(self.drawable.sum())
 
+    @property
+    def filled(self) -> bool:
+        """Whether there is anything to draw."""
+        return bool(self.cursor.any())
+
     def insert(self, rollout: Rollout) -> None:
         flags = {
             name: rollout.steps[name].cpu().numpy() for name in ("valid", "end", "terminated", "truncated")

@@ -48,7 +48,7 @@ def vtrace(
     """V-trace value targets and advantages (Espeholt et al., 2018).
 
     v[t] − V[t] = ρ[t] δ[t] + γλ ρ[t] (v[t + 1] − V[t + 1]), with ρ = min(max_ratio, π / μ). The advantage,
-    δ[t] + γλ (v[t + 1] − V[t + 1]), leaves the ratio of its own step to the loss. On-policy it is GAE.
+    δ[t] + γλ (v[t + 1] − V[t + 1]), leaves the ratio of its own step to the caller. On-policy it is GAE.
     """
     ratios = log_ratios.exp().clamp(max=max_ratio)
     deltas = rewards + gamma * next_values * ~terminated - values

@@ -72,3 +72,11 @@ class JointDistribution(nn.Module):
     def entropy(self, parameters: Tensor) -> Tensor:
         first, *others = (part.entropy(own) for part, own in self.each(parameters))
         return sum(others, first)
+
+    def encode(self, action: Columns, dtype: torch.dtype) -> Tensor:
+        """Actions as a critic takes them: floats in −1 to 1, and choices one-hot."""
+        values = ((part, action[part.leaf.name]) for part in self.parts)
+        pieces = [
+            part.to_unit(value) if part.leaf.continuous else part.chosen(value) for part, value in values
+        ]
+        return join([piece.flatten(1).to(dtype) for piece in pieces])

@@ -1,0 +1,199 @@
+"""One policy's learning, an iteration at a time."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from policyline.rllib_core.algorithms.base import Algorithm
+from policyline.rllib_core.algorithms.config import ReplayConfig
+from policyline.rllib_core.batch.rollout import Rollout
+from policyline.rllib_core.batch.rows import SampleBatch
+from policyline.rllib_core.errors import TrainingError
+from policyline.rllib_core.learning.feeds import EpochFeed, Plan, ReplayFeed
+from policyline.rllib_core.learning.optimization import Optimization
+from policyline.rllib_core.learning.ranks import Ranks
+from policyline.rllib_core.learning.step import Step
+from policyline.rllib_core.learning.tracing import Mode
+from policyline.rllib_core.ops.seeding import seeded_torch, stream
+from policyline.rllib_core.storage import prefixed, section
+
+MOST_SKIPS = 10
+"""Non-finite updates in a row at which training fails."""
+_WINDOW_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class LearnerSetup:
+    seed: int
+    total_steps: int
+    mode: Mode = "eager"
+    cache: Path | None = None
+    device_bytes: int = 1 << 62
+    """What batches and replay may take on the device."""
+
+
+@dataclass
+class Learned:
+    """An iteration's results: counts, and each statistic's mean over the updates that were applied."""
+
+    updates: int = 0
+    skipped: int = 0
+    stats: dict[str, float] = field(default_factory=dict)
+
+
+def shard(plan: Plan, start: int, stop: int, ranks: Ranks) -> SampleBatch:
+    """This learner's [updates, rows, ...] part of some minibatches. Sequences are dealt out in turn."""
+    index, whole = plan.index[start:stop], plan.whole.take(slice(start, stop))
+    if ranks.size > 1:
+        size = index.shape[2]
+        own = np.arange(ranks.rank, -(-size // ranks.size) * ranks.size, ranks.size)
+        index, whole = index[:, :, own % size], whole.map(lambda column: column[:, :, own % size])
+        whole["weight"][:, :, own >= size] = 0
+    return SampleBatch(plan.gather(index), **whole.map(lambda column: column.flatten(1, 2)))
+
+
+def add_noise(plan: Plan, algorithm: Algorithm, rng: np.random.Generator) -> Plan:
+    if algorithm.noise_width:
+        noise = rng.standard_normal((*plan.index.shape, algorithm.noise_width), np.float32)
+        plan.whole["noise"] = torch.from_numpy(noise).to(plan.whole["weight"].dtype)
+    return plan
+
+
+def summarize(logs: dict[str, np.ndarray], optimization: Optimization) -> Learned:
+    """Merges the logs of `Step.run`. One phase's statistics keep their names; several get the phase's prefix."""
+    phases = [phase.name for phase in optimization.phases]
+    skipped = sum(logs[f"{phase}/skipped"] > 0 for phase in phases)
+    learned = Learned(int(logs[f"{phases[0]}/applied"].sum()), int(np.count_nonzero(skipped)))
+    for key, values in logs.items():
+        *rank, phase, name = key.split("/") if key != "td_error" else ("", "", "share")
+        if name not in ("share", "applied", "skipped") and (applied := logs[f"{phase}/applied"] > 0).any():
+            share = logs["/".join([*rank, phase, "share"])][applied].sum()
+            label = "/".join([*rank, f"{phase}_{name}" if len(phases) > 1 else name])
+            learned.stats[label] = float(values[applied].sum() / share) if share else float("nan")
+    if len(phases) > 1:
+        learned.stats["loss"] = sum(learned.stats.get(f"{phase}_loss", 0.0) for phase in phases)
+    return learned
+
+
+class SkipGuard:
+    """Fails a run of non-finite updates."""
+
+    def __init__(self) -> None:
+        self.run = 0
+
+    def check(self, logs: dict[str, np.ndarray], optimization: Optimization) -> None:
+        skipped = {phase.name: logs[f"{phase.name}/skipped"] > 0 for phase in optimization.phases}
+        failed = np.any(list(skipped.values()), 0)
+        good = np.flatnonzero(~failed & (logs[f"{optimization.phases[0].name}/applied"] > 0))
+        self.run = int(failed[good[-1] :].sum()) if len(good) else self.run + int(failed.sum())
+        if self.run >= MOST_SKIPS and failed.any():
+            last = np.flatnonzero(failed)[-1]
+            phase = next(name for name, flags in skipped.items() if flags[last])
+            bad = [
+                key for key, log in logs.items() if key.startswith(f"{phase}/") and not np.isfinite(log[last])
+            ]
+            raise TrainingError(
+                f"{self.run} updates in a row after update {int(optimization.updates)} were not finite "
+                f"({', '.join(bad)}); check the loss, the scale of the rewards and the learning rate"
+            )
+
+
+class Learner:
+    """Every rank holds the whole batch, replay and normalisers, and computes its shard of each gradient."""
+
+    def __init__(
+        self, algorithm: Algorithm, example: Rollout, setup: LearnerSetup, ranks: Ranks | None = None
+    ) -> None:
+        self.algorithm, self.setup, self.ranks = algorithm, setup, ranks or Ranks()
+        self.optimization = Optimization(algorithm)
+        self.guard = SkipGuard()
+        self.feed: EpochFeed | ReplayFeed
+        if isinstance(algorithm.config, ReplayConfig):
+            length, width = example.shape
+            self.feed = ReplayFeed(
+                algorithm, example, 2 * width * (setup.total_steps + length), setup.device_bytes
+            )
+        else:
+            self.feed = EpochFeed(algorithm, example)
+        rng = stream(0, "rehearsal")
+        with torch.no_grad():
+            plan = add_noise(self.feed.rehearse(example, rng), algorithm, rng)
+        one = shard(plan, 0, 1, self.ranks).to(algorithm.policy.device)
+        count = min(len(plan.index), max(min(_WINDOW_BYTES, setup.device_bytes) // one.nbytes, 1))
+        window = one.map(lambda column: column.expand(count, *column.shape[1:]).clone())
+        algorithm.train()
+        self.step = Step(self.optimization, window, self.ranks)
+        self.step.speed_up(setup.mode, setup.cache)
+        # Switching modes by walking the tree would cost as much as an update. Our own modules have no modes.
+        training = (module for module in algorithm.modules() if module.training)
+        self._modal = [module for module in training if not type(module).__module__.startswith("policyline.")]
+        algorithm.eval()
+
+    @torch.no_grad()
+    def learn(self, rollout: Rollout, iteration: int, step: int, next_step: int) -> Learned:
+        """Learns from the batch that took the run from `step` to `next_step`."""
+        rng = stream(self.setup.seed, "learn", iteration)
+        scalars = self.optimization.begin_iteration(step, self.setup.total_steps)
+        self.algorithm.observe(rollout)
+        plan = self.feed.plan(rollout, rng, next_step, self.setup.total_steps)
+        self.algorithm.policy.exploration.advance(next_step, self.setup.total_steps)
+        if plan is None:
+            return Learned()
+        logs = self._run(add_noise(plan, self.algorithm, rng), int(rng.integers(1 << 62)))
+        self.guard.check(logs, self.optimization)
+        if isinstance(self.feed, ReplayFeed) and self.feed.replay.priorities and "td_error" in logs:
+            self.feed.replay.prioritise(
+                plan.index[:, 0], self._from_all_ranks(logs["td_error"], plan.index.shape[2])
+            )
+        learned = summarize(logs, self.optimization)
+        learned.stats |= plan.stats | {"learning_rate": scalars["learning_rate"]}
+        return learned
+
+    def verify(self) -> None:
+        self.algorithm.train()
+        self.step.verify()
+        self.algorithm.eval()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.optimization.state_dict() | prefixed("replay", self.feed.state_dict())
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.optimization.load_state_dict(state)
+        self.feed.load_state_dict(section("replay", state))
+        self.guard = SkipGuard()
+
+    def _run(self, plan: Plan, seed: int) -> dict[str, np.ndarray]:
+        window, parts = self.step.window, []
+        self._set_training(True)
+        with seeded_torch(seed + self.ranks.rank, self.step.device):
+            for start in range(0, len(plan.index), window.rows):
+                minibatches = shard(plan, start, start + window.rows, self.ranks)
+                for name, column in minibatches.items():
+                    staged = column.pin_memory() if window[name].is_cuda and not column.is_cuda else column
+                    window[name][: len(column)].copy_(staged, non_blocking=True)
+                parts.append(self.step.run(minibatches.rows))
+        self._set_training(False)
+        if self.ranks.size > 1:
+            # Layers such as batch normalisation gather statistics from their own shard.
+            for module in self._modal:
+                for buffer in filter(torch.is_floating_point, module.buffers(recurse=False)):
+                    self.ranks.add_up(buffer).div_(self.ranks.size)
+        return (
+            parts[0]
+            if len(parts) == 1
+            else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        )
+
+    def _set_training(self, training: bool) -> None:
+        for module in self._modal:
+            vars(module)["training"] = training
+
+    def _from_all_ranks(self, values: np.ndarray, size: int) -> np.ndarray:
+        """The inverse of `shard`, for a value of each row."""
+        spread = np.zeros((*values.shape, self.ranks.size), values.dtype)
+        spread[..., self.ranks.rank] = values
+        joined = self.ranks.add_up(torch.from_numpy(spread).to(self.step.device))
+        return joined.numpy(force=True).reshape(len(values), -1)[:, :size]
