@@ -32,11 +32,11 @@ def descendants(process):
 
 
 @contextmanager
-def started(*arguments, cwd, env=None):
+def started(*arguments, cwd, env=None, module="policyline.flows.cli"):
     """The command, running in its own process group as it would under a shell. Its output goes to files."""
     with (cwd / "stdout").open("w") as stdout, (cwd / "stderr").open("w") as stderr:
         process = subprocess.Popen(
-            [sys.executable, "-m", "policyline.flows.cli", *map(str, arguments)],
+            [sys.executable, "-m", module, *map(str, arguments)],
             cwd=cwd,
             env=os.environ | (env or {}),
             stdout=stdout,
