@@ -4,9 +4,9 @@ Q with h steps left is φ(s, a)·w[h]. With φ' the features of the next state u
 
     A w[h] = Σ φ (r + γ φ'·w[h − 1]),    A = (1 − λ) Σ φ φᵀ + λ diag(Σ φ),    w[0] = 0.
 
-Features are shares that add up to 1, so A never shrinks a constant. λ = 0 is least squares, which can
-diverge off-policy, and λ = 1 is averaging, which cannot but blurs. The smallest λ is used whose values are
-possible. On exact cells the two are one, and the fit is the value of the logs' empirical model.
+Features are shares that add up to 1, so the small λ steadies the fit without shrinking a constant. Least
+squares can diverge off-policy, so each w[h] is held near what h steps can earn. On exact cells neither has any
+effect, and the fit is the value of the logs' empirical model. An unknown cell earns the least it could.
 """
 
 from dataclasses import dataclass
@@ -15,14 +15,15 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-SMOOTHING = (0.003, 0.03, 0.2, 1.0)
+SMOOTHING = 0.002
+OVERSHOOT = 0.1
 MIN_SUPPORT = 2.0
 CHUNK = 4096
 
 
 @dataclass(frozen=True)
 class Transitions:
-    """Logged steps as features. A row of `here` or `after` falls short of 1 where the logs have no cell."""
+    """Logged steps as features."""
 
     taken: sparse.csr_array  # [rows, d], φ(s, a) of the logged action
     here: sparse.csr_array  # [rows, d], the mean of φ(s, ·) under the policy
@@ -30,6 +31,12 @@ class Transitions:
     reward: np.ndarray
     alive: np.ndarray  # False where the episode terminated
     step: np.ndarray
+    exact: bool = True
+
+    @property
+    def supported(self) -> np.ndarray:
+        """The cells logged often enough to say anything about."""
+        return self.taken.sum(axis=0) >= MIN_SUPPORT - 1e-9
 
     @property
     def starts(self) -> sparse.csr_array:
@@ -48,7 +55,7 @@ class FittedQ:
     weights: np.ndarray
     inverse: np.ndarray  # of A
     dynamics: np.ndarray  # γ A⁻¹ Σ φ φ'ᵀ
-    smoothing: float
+    free: np.ndarray  # Which weights were not held at a bound.
     gamma: float
 
     @classmethod
@@ -56,21 +63,22 @@ class FittedQ:
         """Fits on `steps`, each row counted `emphasis` times."""
         weighted = steps.taken.T if emphasis is None else (sparse.diags_array(emphasis) @ steps.taken).T
         gram, onward = (weighted @ steps.taken).toarray(), (weighted @ steps.after).toarray()
-        mass, earned = gram.sum(axis=1), weighted @ steps.reward
-        low, high = np.multiply(steps.reward_range, np.sum(gamma ** np.arange(horizon)))
-        for smoothing in SMOOTHING:
-            matrix = (1 - smoothing) * gram + np.diag(smoothing * mass + (mass == 0))
-            inverse = np.linalg.inv(matrix) * (mass > 0)
-            dynamics, first = gamma * inverse @ onward, inverse @ earned
-            weights = np.zeros((horizon + 1, len(mass)))
-            with np.errstate(over="ignore", invalid="ignore"):
-                for left in range(horizon):
-                    weights[left + 1] = first + dynamics @ weights[left]
-                values = steps.taken @ weights[-1]
-                outside = np.mean(np.abs(values - values.clip(low, high)))
-            if outside <= 0.005 * (high - low):
-                break
-        return cls(weights, inverse, dynamics, smoothing, gamma)
+        mass = gram.sum(axis=1)
+        # A soft cell that only the fringes of others reach would take a wild value from them.
+        known = steps.supported | (steps.exact & (mass > 0))
+        steadied = (1 - SMOOTHING) * gram + np.diag(SMOOTHING * mass + (mass == 0))
+        inverse = np.linalg.inv(steadied) * known[:, None]
+        dynamics, first = gamma * inverse @ onward, inverse @ (weighted @ steps.reward)
+        low, high = steps.reward_range
+        first[~known], dynamics[~known, ~known] = low, gamma
+
+        room, remaining = OVERSHOOT * (high - low), np.cumsum(gamma ** np.arange(horizon))
+        floor, ceiling = (low - room) * remaining, (high + room) * remaining
+        weights = np.zeros((horizon + 1, len(mass)))
+        for left in range(horizon):
+            weights[left + 1] = (first + dynamics @ weights[left]).clip(floor[left], ceiling[left])
+        free = (weights[1:] > floor[:, None]) & (weights[1:] < ceiling[:, None])
+        return cls(weights, inverse, dynamics, free, gamma)
 
     def value(self, steps: Transitions) -> float:
         """The mean value of the logged starting states."""
@@ -82,15 +90,15 @@ class FittedQ:
         A bootstrap of the first is, to first order, a bootstrap that refits each time (Hao et al., 2021).
         """
         visits = np.empty_like(self.weights[1:])
-        visits[0] = steps.starts.mean(axis=0)
+        visits[0] = steps.starts.mean(axis=0) * self.free[-1]
         for step in range(1, len(visits)):
-            visits[step] = visits[step - 1] @ self.dynamics
+            visits[step] = visits[step - 1] @ self.dynamics * self.free[-1 - step]
         pull = visits @ self.inverse
         now, later = pull.T @ self.weights[:0:-1], pull.T @ self.weights[-2::-1]
         leverage = steps.taken @ pull.sum(axis=0)
-        influence = leverage * steps.reward - self.smoothing * (steps.taken @ np.diag(now))
+        influence = leverage * steps.reward - SMOOTHING * (steps.taken @ np.diag(now))
         influence += self.gamma * _bilinear(steps.taken, later, steps.after)
-        influence -= (1 - self.smoothing) * _bilinear(steps.taken, now, steps.taken)
+        influence -= (1 - SMOOTHING) * _bilinear(steps.taken, now, steps.taken)
         starts = steps.starts @ self.weights[-1]
         influence[steps.step == 0] += (starts - starts.mean()) / len(starts)
         return influence, leverage
@@ -105,11 +113,10 @@ def values_at(features: sparse.csr_array, weights: np.ndarray, left: np.ndarray)
 def strays(steps: Transitions, gamma: float, horizon: int) -> tuple[float, float]:
     """The discounted chance that the policy leaves what the logs support, and the discounted steps after.
 
-    The policy is walked through the logs' own transitions between cells. It strays on reaching a state or
-    action with no cell, or one logged fewer than `MIN_SUPPORT` times.
+    The policy is walked through the logs' own transitions between cells. It strays on reaching a cell
+    logged fewer than `MIN_SUPPORT` times.
     """
-    mass = steps.taken.sum(axis=0)
-    supported = mass >= MIN_SUPPORT - 1e-9
+    mass, supported = steps.taken.sum(axis=0), steps.supported
     averaging = sparse.diags_array(supported / np.maximum(mass, 1.0)) @ steps.taken.T
     onward, survives = (averaging @ steps.after).toarray() * supported, averaging @ steps.alive
     remaining = np.cumsum(gamma ** np.arange(horizon))[::-1]

@@ -52,8 +52,8 @@ class Uncertain:
         below, above = (tail, plain) if self.skew < 0 else (plain, tail)
         return self.value - below * self.error - self.slack, self.value + above * self.error + self.slack
 
-    def estimate(self, name: str) -> Estimate:
-        low, high = (bound if math.isfinite(bound) else None for bound in self.bounds(0.975))
+    def estimate(self, name: str, confidence: float = 0.975) -> Estimate:
+        low, high = (bound if math.isfinite(bound) else None for bound in self.bounds(confidence))
         return Estimate(name=name, value=self.value, low=low, high=high)
 
 

@@ -1,0 +1,21 @@
+"""Refuses evaluation settings that could only fail once training is over."""
+
+import torch
+
+from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.evaluation.config import EvaluationConfig, PromotionConfig
+from policyline.rllib_core.evaluation.loss import loss_function
+
+
+def check_evaluation(
+    config: EvaluationConfig, promotion: PromotionConfig, has_env: bool, has_data: bool
+) -> None:
+    """`has_data` says whether the run holds some of its own logs out."""
+    loss_function(config)
+    if promotion.evidence == "rollouts" and not has_env:
+        raise InputError("promotion.evidence is rollouts, but there is no env to play")
+    if promotion.evidence == "logs" and not has_data and config.data is None:
+        raise InputError("promotion.evidence is logs, but there are none: set evaluation.data")
+    on_cluster = config.data is not None and config.data.evaluator_gpus > 0
+    if config.device == "cuda" and not on_cluster and not torch.cuda.is_available():
+        raise InputError("evaluation.device is cuda, but torch finds no GPU")
