@@ -52,8 +52,8 @@ def crown(model: RegisteredModel, version: int, lock: ModelLock) -> None:
     client().set_registered_model_alias(model.name, CHAMPION, str(version))
 
 
-def promote(name: str, version: int | None, reason: str) -> None:
-    """Makes a version, by default the challenger, the champion, and ends any hold."""
+def promote(name: str, version: int | None, reason: str) -> int:
+    """Makes a version, by default the challenger, the champion, and ends any hold. Returns its number."""
     _check_request(name, reason)
     with ModelLock(client(), name) as lock:
         model = require_model(name)
@@ -65,9 +65,10 @@ def promote(name: str, version: int | None, reason: str) -> None:
         if target != champion:
             crown(model, target, lock)
         client().delete_registered_model_tag(name, HELD)
+    return target
 
 
-def rollback(name: str, reason: str) -> None:
+def rollback(name: str, reason: str) -> int:
     """Gives `@champion` back to the version that had it before, and holds it there until a `promote`."""
     _check_request(name, reason)
     with ModelLock(client(), name) as lock:
@@ -84,6 +85,7 @@ def rollback(name: str, reason: str) -> None:
         record(name, target, "restore", reason or f"Version {champion} was rolled back.", champion=champion)
         client().set_registered_model_alias(name, CHAMPION, str(target))
         _set_former_champions(name, former)
+    return target
 
 
 def status(name: str) -> dict[str, Any]:

@@ -4,29 +4,23 @@ MLflow has no compare-and-swap, so each contender writes a tag of its own on the
 all. It holds the lock if its tag is the only one; otherwise it withdraws and tries again. Of two
 contenders at least one reads after both have written, so they never both hold it.
 
-The holder keeps rewriting its tag. A waiter removes a tag that has not changed for a whole lease, timed on
-its own clock, so a killed holder frees the lock and no two clocks need agree.
+A waiter removes a tag that has not changed for a whole lease, timed on its own clock, so a killed holder
+frees the lock and no two clocks need agree. The lock is meant to be held for a few registry calls.
 """
 
-import logging
 import random
-import threading
 import time
 import uuid
-from contextlib import suppress
 from typing import Self
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 PREFIX = "policyline.lock."
 LEASE_SECONDS = 20.0
-WAIT_SECONDS = 3600.0
-
-logger = logging.getLogger(__name__)
+WAIT_SECONDS = 300.0
 
 
-class LockLostError(RuntimeError):
+class LockLostError(TimeoutError):
     """The holder was out of touch for so long that another process may have taken the lock."""
 
 
@@ -39,10 +33,6 @@ class ModelLock:
         self._client, self._name, self._lease, self._wait = client, name, lease, wait
         self._key = PREFIX + uuid.uuid4().hex
         self._renewed = 0.0
-        self._lost = False
-        self._renewing = threading.Lock()
-        self._released = threading.Event()
-        self._heartbeat = threading.Thread(target=self._keep_alive, name="model-lock", daemon=True)
 
     def __enter__(self) -> Self:
         deadline = time.monotonic() + self._wait
@@ -51,23 +41,17 @@ class ModelLock:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"another process has held {self._name}'s lock for {self._wait:g} s")
             time.sleep(random.SystemRandom().uniform(0.05, 0.3))
-        self._heartbeat.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._released.set()
-        self._heartbeat.join()
         self._client.delete_registered_model_tag(self._name, self._key)
 
     def confirm(self) -> None:
         """Starts a fresh lease, or raises `LockLostError` if the last one may have run out."""
-        with self._renewing:
-            previous = self._renewed
-            if not self._lost:
-                self._write()
-                self._lost = time.time() - previous >= self._lease
-            if self._lost:
-                raise LockLostError(f"lost {self._name}'s lock: it went unrenewed for {self._lease:g} s")
+        previous = self._renewed
+        self._write()
+        if time.time() - previous >= self._lease:
+            raise LockLostError(f"lost {self._name}'s lock: it went unrenewed for {self._lease:g} s")
 
     def _try_to_take(self, first_seen: dict[tuple[str, str], float]) -> bool:
         asked = time.monotonic()
@@ -91,11 +75,3 @@ class ModelLock:
         started = time.time()
         self._client.set_registered_model_tag(self._name, self._key, repr(started))
         self._renewed = started
-
-    def _keep_alive(self) -> None:
-        with suppress(LockLostError):  # The holder hears of it from its own next `confirm`.
-            while not self._released.wait(self._lease / 8):
-                try:
-                    self.confirm()
-                except MlflowException as error:
-                    logger.warning("Could not renew %s's lock: %s", self._name, error.message)

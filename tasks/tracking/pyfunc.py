@@ -82,7 +82,7 @@ class Input:
         return array.astype(self.dtype, copy=False)
 
     def _check_mask(self, mask: np.ndarray) -> None:
-        allowed = np.logical_or.reduceat(mask.reshape(len(mask), -1) > 0, self.choice_starts, axis=1)
+        allowed = np.logical_or.reduceat(mask.reshape(len(mask), -1) != 0, self.choice_starts, axis=1)
         if not allowed.all():
             raise _refusal(f"{self.name} allows no action in row {np.argwhere(~allowed)[0, 0]}")
 
