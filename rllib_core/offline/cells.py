@@ -12,7 +12,7 @@ MAX_TEXT_BYTES = 256
 WORDS = dict.fromkeys(("", "na", "n/a", "#n/a", "null", "none"), "nan")
 WORDS |= dict.fromkeys(("true", "yes", "t", "y"), "1") | dict.fromkeys(("false", "no", "f", "n"), "0")
 NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-NUMBER_LIKE = r"^([-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?|\[.*|\(.*|true|false|-?inf)$"
+NUMBER_LIKE = r"^([-+−]?[.,]?\d[\d.,\x{a0}\x{202f}]*(e[-+]?\d+)?|\[[-\d.\s\[].*|\([-\d.].*|true|false|-?inf)$"
 
 
 def _is_string(cells: object) -> bool:
@@ -100,11 +100,12 @@ def as_numbers(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
         return cells
     if _is_string(cells):
         try:
-            if decimal != "," and not sheet.semicolons:
+            if decimal == "." or (decimal is None and not sheet.semicolons):
+                cells[:100].cast(pa.float64())  # A cast that fails is slow, so a sample goes first.
                 return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             pass  # Not every cell is a plain number; the slower reading below sorts them out.
-        cells = _split_lists(cells)
+        cells = _split_lists(cells, decimal)
 
     present = np.arange(len(cells))
     if _is_list(cells) and cells.null_count:
@@ -138,43 +139,50 @@ def as_numbers(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
     return filled
 
 
-def _split_lists(cells: pa.Array) -> pa.Array:
-    """Cells such as `[1, 2]` or numpy's `[1 2]` as lists of text; other columns as they are."""
-    if not _matches(cells, r"^\s*[\[(]").any():
+def _split_lists(cells: pa.Array, decimal: str | None) -> pa.Array:
+    """Cells such as `[1, 2]`, `(1, 2)` or numpy's `[1 2]` as lists of text; other columns as they are."""
+    # A lone number in round brackets is no list: spreadsheets write negative numbers that way.
+    if not _matches(cells, r"^\s*(\[|\(.*,[ )])").any():
         return cells
-    inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"[\[\](),;]", " "))
+    marks = r"[\[\]();]|, " if decimal == "," else r"[\[\](),]"
+    inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, marks, " "))
     return pc.utf8_split_whitespace(pc.if_else(pc.equal(inner, ""), None, inner))
 
 
 def _parse(sheet: Sheet, name: str, cells: pa.Array, rows: np.ndarray, decimal: str | None) -> pa.Array:
-    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells.fill_null(""))), "−", "-")
+    # Flags and rounded numbers repeat, so only the distinct cells are worked on.
+    coded = pc.dictionary_encode(cells.fill_null(""))
+    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(coded.dictionary)), "−", "-")
     words = pc.index_in(text, pa.array(list(WORDS), text.type))
     text = pc.coalesce(pa.array(list(WORDS.values()), text.type).take(words), text)
 
-    if decimal is None:
-        comma, point = _matches(text, r"\d,\d"), _matches(text, r"\d\.\d")
-        decimal = "," if comma.any() else "."
-        marked = comma if comma.any() else point
-        # 1,234 is a decimal or a thousand. One cell that cannot be a thousand settles it for its column.
-        grouped = _matches(text, rf"^[-+]?[1-9]\d{{0,2}}([{decimal}]\d{{3}})+$")
-        in_doubt = marked.any() and grouped[marked].all() and (comma.any() or sheet.semicolons)
-        if in_doubt or (comma.any() and point.any()):
-            index = int(marked.argmax())
-            raise sheet.refuse(
-                rows[index],
-                f"{name} is {cells[index].as_py()!r}, and the column does not show whether its decimal mark "
-                "is a point or a comma; set data.decimal",
-            )
-    else:
-        group = "," if decimal == "." else "."
-        grouped = _matches(text, rf"^[-+]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{decimal}]\d*)?$")
-        text = pc.if_else(grouped, pc.replace_substring(text, group, ""), text)
-    if decimal == ",":
-        text = pc.replace_substring(text, ",", ".")
+    def refuse(bad: np.ndarray, reason: str) -> InputError:
+        index = int(bad[coded.indices.to_numpy()].argmax())
+        return sheet.refuse(rows[index], f"{name} is {cells[index].as_py()[:40]!r}, {reason}")
 
+    if decimal is None:
+        decimal, in_doubt = _decimal_mark(text, sheet.semicolons)
+        if in_doubt.any():
+            raise refuse(in_doubt, "and its column leaves the decimal mark in doubt; set data.decimal")
+    group = f"[{',' if decimal == '.' else '.'} '’\u00a0\u202f]"
+    grouped = _matches(text, rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{decimal}]\d*)?$")
+    if grouped.any():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
+    text = pc.replace_substring(text, decimal, ".")
     if (bad := ~_matches(text, NUMBER)).any():
-        index = int(bad.argmax())
-        raise sheet.refuse(
-            rows[index], f"{name} is {cells[index].as_py()[:40]!r}, which is not a number or flag"
-        )
-    return pc.utf8_ltrim(text, "+").cast(pa.float64())
+        raise refuse(bad, "which is not a number or flag")
+    return pc.utf8_ltrim(text, "+").cast(pa.float64()).take(coded.indices)
+
+
+def _decimal_mark(text: pa.Array, semicolons: bool) -> tuple[str, np.ndarray]:
+    """A column's decimal mark, and the cells that leave it in doubt: 1,234 may be a thousand and more."""
+    last = {mark: _matches(text, rf"[{mark}]\d+(e[-+]?\d+)?$") for mark in ".,"}
+    either = _matches(text, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
+    only_groups = _matches(text, r"^[-+]?[1-9]\d{0,2}((\.\d{3}){2,}|(,\d{3}){2,})$")
+    shown = {mark: last[mark] & ~either & ~only_groups for mark in ".,"}
+    usual, other = ",." if semicolons else ".,"
+    if shown["."].any() and shown[","].any():
+        return usual, shown[other]
+    mark, group = (other, usual) if shown[other].any() else (usual, other)
+    groups_shown = (only_groups | _matches(text, r"\d[.,]\d{3}[.,]\d")).any()
+    return mark, last[group] & either & ~groups_shown

@@ -60,7 +60,9 @@ def _map(sheet: Sheet, config: DataConfig) -> Columns:
     if traits.normalized:
         has_inputs = "action_dist_inputs" in sheet.columns
         inputs = cells.as_numbers(sheet, "action_dist_inputs", config.decimal) if has_inputs else None
+        logged = "action_logp" in columns
         to_env_units(columns, traits.action_space, inputs)
+        traits.logp_lost = logged and "action_logp" not in columns
     if config.one_step:
         return columns | {
             "terminated": np.ones(len(sheet.rows), bool),

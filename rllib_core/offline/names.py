@@ -27,7 +27,8 @@ Plan = dict[str, str | list[str]]
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """A column's name without the differences that people's headers do not mean."""
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
+    # A hyphen in square brackets is a pattern's range.
+    return re.sub(r"[\s-]+(?![^\[]*\])", "_", name.strip().lower())
 
 
 def spellings(role: str, config: DataConfig) -> list[str]:

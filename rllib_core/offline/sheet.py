@@ -25,6 +25,7 @@ class Traits:
     rllib: bool = False
     normalized: bool = False  # continuous actions are samples for [-1, 1], before scaling and clipping
     policies: set[str] = field(default_factory=set)
+    logp_lost: bool = False  # probabilities were logged, but cannot be put in the env's units
     lone_done: bool = False  # one flag stands for both ways of ending
 
 

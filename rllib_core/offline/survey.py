@@ -43,6 +43,7 @@ class Survey:
         self._policies: set[str] = set()
         self._without_logp: list[str] = []
         self._declared: set[bool | None] = set()
+        self._logp_lost: str | None = None
         self._rllib = self._lone_done = self._normalized = False
 
     def add(self, piece: Piece) -> None:
@@ -63,6 +64,7 @@ class Survey:
             columns["action_logp"] = np.full(rows, np.nan, np.float32)
         self._check_alike(piece)
         self._declared.add(traits.deterministic)
+        self._logp_lost = self._logp_lost or (piece.file if traits.logp_lost else None)
         self._rllib |= traits.rllib
         self._lone_done |= traits.lone_done
         self._normalized |= traits.normalized
@@ -143,7 +145,8 @@ class Survey:
                 or (values.dtype.kind == "S") != isinstance(leaf.space, Categories)
             ):
                 raise InputError(
-                    f"{leaf.name} is {_describe(values)} in {self._model.file}, which does not fit {leaf.space}"
+                    f"{leaf.name} is {_describe(values)} in {self._model.file}, "
+                    f"which does not fit {leaf.space}"
                 )
 
     def _infer_actions(self, samples: Columns) -> spaces.Space:
@@ -170,10 +173,12 @@ class Survey:
         extent, greedy = self._extents["action_logp"], True in self._declared
         low, high = float(extent.low[0]), float(extent.high[0])
         reason = None
-        if self._without_logp:
+        if self._logp_lost:
+            reason = f"{self._logp_lost} has clipped actions, and not the Gaussian that they came from"
+        elif self._without_logp:
             if low > high:
                 return False, greedy
-            reason = f"{self._without_logp[0]} has none that can be used"
+            reason = f"{self._without_logp[0]} has none"
         elif low == high and self.rows > 1 and None in self._declared:
             reason = why_placeholder(low, space, self._extents, self.rows, self._rllib)
             if low == 0 and not reason and not is_uniform(low, space, self._extents, self.rows):
