@@ -2,19 +2,20 @@
 
 import hashlib
 import json
+import platform
 import shutil
-import tempfile
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import mlflow.pyfunc
 import numpy as np
+import yaml
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
+from policyline.rllib_core.export.files import INTERFACE, SAMPLES
 from policyline.tasks.tracking.store import client
 
 LOADER = Path(__file__).with_name("pyfunc.py")
@@ -22,22 +23,42 @@ REQUIREMENTS = ("mlflow", "numpy", "onnxruntime")
 WEIGHTS_TAG = "policyline.weights"
 
 
-def save_model(contents: Path, folder: Path, identity: Model | None = None) -> None:
-    """Writes an MLflow model to the new `folder`: the export in `contents`, and what loads it as a pyfunc."""
-    interface = json.loads((contents / "interface.json").read_text(encoding="utf-8"))
+def add_pyfunc(folder: Path, run_id: str | None = None, model_id: str | None = None) -> None:
+    """Makes the export in `folder` an MLflow model.
+
+    `mlflow.pyfunc.save_model` writes the same files, but first spends a second or two reading the file list
+    of every installed package.
+    """
+    interface = json.loads((folder / INTERFACE).read_text(encoding="utf-8"))
     # Python imports a module name once, so models that carry different loaders must name them differently.
     module = f"policyline_loader_{hashlib.sha256(LOADER.read_bytes()).hexdigest()[:8]}"
-    with tempfile.TemporaryDirectory() as code:
-        mlflow.pyfunc.save_model(
-            str(folder),
-            loader_module=module,
-            code_paths=[shutil.copy(LOADER, str(Path(code, f"{module}.py")))],
-            mlflow_model=identity,
-            signature=_signature(interface),
-            input_example=_example(interface, contents / "samples.npz"),
-            pip_requirements=[f"{package}=={version(package)}" for package in REQUIREMENTS],
-        )
-    shutil.copytree(contents, folder, dirs_exist_ok=True)
+    (folder / "code").mkdir()
+    shutil.copyfile(LOADER, folder / "code" / f"{module}.py")
+
+    python, requirements = platform.python_version(), [f"{name}=={version(name)}" for name in REQUIREMENTS]
+    conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": requirements}]}
+    virtualenv = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
+    example = _example(interface, folder / SAMPLES)
+    for name, text in {
+        "requirements.txt": "\n".join(requirements),
+        "conda.yaml": yaml.safe_dump({"name": "mlflow-env", **conda}),
+        "python_env.yaml": yaml.safe_dump(virtualenv),
+        "input_example.json": json.dumps(example),
+        "serving_input_example.json": json.dumps({"inputs": example}),
+    }.items():
+        (folder / name).write_text(text)
+
+    model = Model(run_id=run_id, model_id=model_id, signature=_signature(interface))
+    model.saved_input_example_info = {
+        "type": "ndarray",
+        "artifact_path": "input_example.json",
+        "serving_input_path": "serving_input_example.json",
+    }
+    environments = {"conda": "conda.yaml", "virtualenv": "python_env.yaml"}
+    model.add_flavor(
+        "python_function", loader_module=module, code="code", env=environments, python_version=python
+    )
+    model.save(str(folder / "MLmodel"))
 
 
 def find_logged(run_id: str, name: str, weights: str) -> LoggedModel | None:
@@ -54,10 +75,8 @@ def log_model(run_id: str, name: str, contents: Path, tags: Mapping[str, str]) -
     logged = find_logged(run_id, name, tags[WEIGHTS_TAG]) or store.create_logged_model(
         store.get_run(run_id).info.experiment_id, _logged_name(name), run_id, dict(tags)
     )
-    with tempfile.TemporaryDirectory() as parent:
-        folder = Path(parent, "model")
-        save_model(contents, folder, Model(run_id=run_id, model_id=logged.model_id))
-        store.log_model_artifacts(logged.model_id, str(folder))
+    add_pyfunc(contents, run_id, logged.model_id)
+    store.log_model_artifacts(logged.model_id, str(contents))
     if logged.model_id not in _outputs(run_id):
         store.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
     return store.finalize_logged_model(logged.model_id, LoggedModelStatus.READY)
@@ -93,10 +112,10 @@ def _signature(interface: Mapping[str, Any]) -> ModelSignature:
     return signature
 
 
-def _example(interface: Mapping[str, Any], samples: Path) -> dict[str, np.ndarray]:
+def _example(interface: Mapping[str, Any], samples: Path) -> dict[str, list]:
     example = {}
     with np.load(samples) as arrays:
         for tensor in interface["inputs"]:
             row = arrays[tensor["name"]][:1]
-            example[tensor["name"]] = np.array(tensor["labels"])[row] if "labels" in tensor else row
+            example[tensor["name"]] = [tensor["labels"][row[0]]] if "labels" in tensor else row.tolist()
     return example

@@ -41,8 +41,8 @@ def act(policy, inputs):
 
 def save_as_model(policy, folder):
     from policyline.rllib_core.export.files import EXPLORING, ONNX, export
-    from policyline.tasks.tracking.model import save_model
+    from policyline.tasks.tracking.model import add_pyfunc
 
-    export(policy, folder / "contents", files=(ONNX, EXPLORING))
-    save_model(folder / "contents", folder / "model")
-    return folder / "model"
+    export(policy, folder, files=(ONNX, EXPLORING))
+    add_pyfunc(folder)
+    return folder
