@@ -1,5 +1,7 @@
 """Runs numbered jobs in this process or through Ray Data, with the same results in the same order."""
 
+import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -43,6 +45,7 @@ class RayEngine:
         with connected() as ray:
             from ray import cloudpickle, data
 
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
             context = data.DataContext.get_current()
             context.enable_progress_bars = context.print_on_execution_start = False
             context.execution_options.preserve_order = True
@@ -52,6 +55,8 @@ class RayEngine:
             # As bytes, the job reaches the evaluators by value and is rebuilt only where it runs.
             shipped = ray.put(cloudpickle.dumps(job))
             if evaluating:
+                # Ray offers no other way to set max_restarts.
+                warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
                 results = jobs.map_batches(
                     _Worker,
                     fn_constructor_args=([shipped],),
@@ -60,6 +65,8 @@ class RayEngine:
                     # Evaluators that reserved CPUs would wait for ever behind samplers and learners.
                     num_cpus=0,
                     num_gpus=self.gpus,
+                    # Ray Data's default restarts for ever an evaluator that runs out of memory.
+                    max_restarts=0,
                 )
             else:
                 results = jobs.map_batches(_work_once, fn_args=([shipped],), batch_size=1, num_cpus=1)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from log_files import episode, kinds, load, save, steps, without
 
+from policyline.rllib_core.cluster import connected
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.offline import dataset as dataset_module
 from policyline.rllib_core.offline import staging
@@ -155,9 +156,7 @@ def test_ray_gives_what_one_process_gives(tmp_path, small_partitions):
     def summary(episodes):
         return episodes.ids.tolist(), episodes.returns(0.9).tolist(), os.getpid()
 
-    from policyline.rllib_core.cluster import connected
-
-    with connected():
+    with connected() as ray:
         for evaluators in (1, 2):
             remote = load(folder, evaluators=evaluators)
             assert contents(remote) == contents(local)
@@ -166,6 +165,8 @@ def test_ray_gives_what_one_process_gives(tmp_path, small_partitions):
             workers = {result[2] for result in results}
             assert os.getpid() not in workers
             assert len(workers) <= evaluators
+        with pytest.raises(ray.exceptions.RayError):
+            remote.map(lambda _: os._exit(1))
         rows[0]["reward"] = "lots"
         with pytest.raises(InputError, match=r"^\S+bad.csv, row 2: reward is 'lots'"):
             load(save(rows, tmp_path / "bad.csv"), engine="ray")
