@@ -24,9 +24,7 @@ def refuse_credentials(value: Any, path: str = "") -> None:
         for item in value:
             refuse_credentials(item, path)
     elif (
-        value
-        and isinstance(value, str)
-        and (_SECRET_KEY.search(path.rpartition(".")[2]) or _SECRET_URL.search(value))
+        value and isinstance(value, str) and (_SECRET_KEY.search(path.rpartition(".")[2]) or _SECRET_URL.search(value))
     ):
         raise InputError(
             f"{path} looks like a credential, and a spec is stored with every run and model. "

@@ -41,9 +41,7 @@ def prefect_server() -> Iterator[None]:
         server.wait_until_ready()
         environment = server.client_settings
     updates = {
-        getattr(prefect.settings, name): value
-        for name, value in environment.items()
-        if name.startswith("PREFECT_")
+        getattr(prefect.settings, name): value for name, value in environment.items() if name.startswith("PREFECT_")
     }
     with prefect.settings.temporary_settings(updates):
         yield

@@ -1,7 +1,6 @@
 """The Prefect deployments of one spec: training on its schedule, recovery, and the flows for its models."""
 
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -9,7 +8,7 @@ from prefect import Flow, get_client
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.exceptions import ObjectNotFound
-from prefect.schedules import Cron
+from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from policyline import flows
@@ -31,6 +30,13 @@ def _deployment(flow: Flow[..., Any], name: str, **options: Any) -> RunnerDeploy
     return RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **options)
 
 
+def _schedules(spec: Spec, active: bool) -> list[Schedule]:
+    try:
+        return [Cron(spec.schedule.cron, spec.schedule.timezone, active=active)] if spec.schedule else []
+    except ValueError as error:
+        raise InputError(f"schedule.cron: {error}") from error
+
+
 def training_deployment(spec: Spec, **options: Any) -> RunnerDeployment:
     """Keeps a pause that an operator has put on an earlier version of the deployment or its schedule."""
     with get_client(sync_client=True) as client:
@@ -39,12 +45,11 @@ def training_deployment(spec: Spec, **options: Any) -> RunnerDeployment:
             paused, active = existing.paused, all(schedule.active for schedule in existing.schedules)
         except ObjectNotFound:
             paused, active = False, True
-    when = spec.schedule
     return _deployment(
         train,
         spec.name,
         parameters={"spec": spec.model_dump(mode="json")} | form_values(spec),
-        schedules=[Cron(when.cron, timezone=when.timezone, active=active)] if when else [],
+        schedules=_schedules(spec, active),
         paused=paused,
         concurrency_limit=1,
         **options,
@@ -74,9 +79,7 @@ def companion_deployments(spec: Spec, training_id: UUID, **options: Any) -> list
             within=SILENCE,
         ),
     ]
-    deployments = [
-        _deployment(recover, spec.name, parameters={"name": spec.name}, triggers=triggers, **options)
-    ]
+    deployments = [_deployment(recover, spec.name, parameters={"name": spec.name}, triggers=triggers, **options)]
     for flow in (getattr(flows, name) for name in flows.__all__):
         for model in spec.model_names.values():
             known = {"model": f"models:/{model}@champion", "name": model}
@@ -95,7 +98,7 @@ def deploy(spec: Spec, work_pool: str) -> list[str]:
                 pools = [pool.name for pool in client.read_work_pools()]
                 raise InputError(f"there is no work pool {work_pool!r}; there are {pools}") from None
         environment = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}
-        if code := publish_code(spec.name, Path(spec.folder)):
+        if code := spec.folder and publish_code(spec.name, spec.folder):
             environment[CODE_VARIABLE] = code
         options = {"work_pool_name": work_pool, "job_variables": {"env": environment}}
         training = training_deployment(spec, **options)

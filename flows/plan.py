@@ -79,18 +79,14 @@ def make_plan(
     if given := {field: value for field, value in (form or {}).items() if value is not None}:
         held = form_values(_read(source, []))
         overrides[:0] = [
-            f"{FORM_FIELDS[field]}={json.dumps(value)}"
-            for field, value in given.items()
-            if value != held.get(field)
+            f"{FORM_FIELDS[field]}={json.dumps(value)}" for field, value in given.items() if value != held.get(field)
         ]
     overrides[:0] = earlier
     spec = _read(source, overrides)
     if resumes and history.name_of(resumes) != spec.name:
         raise InputError(f"run {resume} trains {history.name_of(resumes)}, not {spec.name}")
 
-    attempted = (
-        history.run_of_flow(spec.name, str(flow_run.id)) if flow_run and flow_run.run_count > 1 else None
-    )
+    attempted = history.run_of_flow(spec.name, str(flow_run.id)) if flow_run and flow_run.run_count > 1 else None
     is_tick = bool(flow_run and flow_run.auto_scheduled and not attempted)
     if attempted and (settings := history.recorded_settings(attempted)):
         # A retry goes on with what it began with, whatever has happened to the spec's file since.
@@ -101,7 +97,6 @@ def make_plan(
         spec = _read(source, overrides)
 
     refuse_credentials(spec.model_dump(mode="json"))
-    spec.activate()
     _check_once(spec.model_dump_json())
     if not (attempted or resumes):
         starting_points(spec)
@@ -115,9 +110,13 @@ def _check_once(spec: str) -> None:
 
 
 def starting_points(spec: Spec) -> dict[str, str]:
-    """The fixed URI that each trained policy starts from. One that starts from scratch has none."""
-    if spec.start_from in (None, "scratch"):
-        return {}
-    if spec.start_from != "champion":
-        return dict.fromkeys(spec.model_names, registry.pinned_uri(str(spec.start_from)))
-    return {policy: uri for policy, name in spec.model_names.items() if (uri := registry.champion_uri(name))}
+    """The fixed URI that each policy starts from. One that starts from scratch has none.
+
+    A policy's own `start_from` wins over the spec's, until the policy has a champion to go on from.
+    """
+    given = {policy: own.start_from for policy, own in spec.policies.items() if own.start_from}
+    if spec.start_from == "champion":
+        given |= {policy: uri for policy, name in spec.model_names.items() if (uri := registry.champion_uri(name))}
+    elif spec.start_from and spec.start_from != "scratch":
+        given = dict.fromkeys(spec.model_names, spec.start_from) | given
+    return {policy: registry.pinned_uri(uri) for policy, uri in given.items()}

@@ -55,8 +55,6 @@ class Progress:
         # `update_progress_artifact` would build a new client, certificates and all, each time.
         try:
             with SyncClientContext.get_or_create() as context:
-                context.client.update_artifact(
-                    self._artifact, ArtifactUpdate(data=100 * share, description=text)
-                )
+                context.client.update_artifact(self._artifact, ArtifactUpdate(data=100 * share, description=text))
         except httpx.HTTPError as error:
             logger.info("Could not show progress in Prefect: %s", type(error).__name__)

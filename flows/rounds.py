@@ -3,20 +3,18 @@
 import concurrent.futures
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prefect.exceptions import TerminationSignal
 
 from policyline.flows.progress import Progress
 from policyline.rllib_core.errors import InputError, TrainingError
+from policyline.rllib_core.training.trainer import Trainer
 from policyline.tasks.checkpoint import checkpoint
 from policyline.tasks.learn import learn
 from policyline.tasks.load import load
 from policyline.tasks.sample import sample
-
-if TYPE_CHECKING:
-    from policyline.rllib_core.training.trainer import Trainer
-    from policyline.tasks.tracking.run import TrainingRun
+from policyline.tasks.tracking.run import TrainingRun
 
 RETRIES = 2
 REDRAW_SECONDS = 0.5
@@ -25,7 +23,7 @@ STOP_REQUESTS = (KeyboardInterrupt, TerminationSignal)
 logger = logging.getLogger(__name__)
 
 
-def train_in_rounds(trainer: "Trainer", run: "TrainingRun", progress: Progress) -> None:
+def train_in_rounds(trainer: Trainer, run: TrainingRun, progress: Progress) -> None:
     """Trains to the end. A round that fails starts again from the checkpoint, `RETRIES` times in a row."""
     failures = 0
     while not trainer.finished:
@@ -42,7 +40,7 @@ def train_in_rounds(trainer: "Trainer", run: "TrainingRun", progress: Progress) 
         trainer.restore(latest)
 
 
-def _run_round(trainer: "Trainer", run: "TrainingRun", progress: Progress) -> BaseException | None:
+def _run_round(trainer: Trainer, run: TrainingRun, progress: Progress) -> BaseException | None:
     round_ = trainer.next_round()
     stages: list[Any] = []
     try:
@@ -64,7 +62,7 @@ def _run_round(trainer: "Trainer", run: "TrainingRun", progress: Progress) -> Ba
     return _first_error(stages)
 
 
-def _save(trainer: "Trainer", run: "TrainingRun") -> None:
+def _save(trainer: Trainer, run: TrainingRun) -> None:
     # Signals arrive on the main thread, so one cannot break off a write that is made on another.
     saving = checkpoint.submit(trainer, run)
     try:

@@ -1,14 +1,10 @@
 """The second stage of a round."""
 
-from typing import TYPE_CHECKING
-
+from policyline.rllib_core.training.round import Round
 from policyline.tasks.stage import stage
-
-if TYPE_CHECKING:
-    from policyline.rllib_core.training.round import Round
 
 
 @stage
-def load(round_: "Round") -> None:
+def load(round_: Round) -> None:
     """Moves each queued batch onto the learners' devices."""
     round_.load()

@@ -12,6 +12,4 @@ R = TypeVar("R")
 
 def stage(function: Callable[P, R]) -> Task[P, R]:
     """Makes a Prefect task that always runs: a cached stage would hand back an old batch or verdict."""
-    return Task(
-        function, name=function.__name__.replace("_", "-"), cache_policy=NO_CACHE, persist_result=False
-    )
+    return Task(function, name=function.__name__.replace("_", "-"), cache_policy=NO_CACHE, persist_result=False)

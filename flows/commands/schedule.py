@@ -42,7 +42,6 @@ def up(
         from policyline.rllib_core.training.check import check_spec
 
         for spec in loaded:
-            spec.activate()
             check_spec(spec)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with local_stack.servers(prefect_port, mlflow_port) as links, local_stack.runner(loaded):

@@ -12,9 +12,7 @@ from policyline.flows.commands.terminal import Json, show, working
 def train(
     spec: Annotated[str | None, typer.Argument(help="The spec's YAML file.")] = None,
     overrides: Annotated[list[str] | None, typer.Argument(help="Changes to it, as key.sub=value.")] = None,
-    resume: Annotated[
-        str | None, typer.Option(metavar="RUN_ID", help="Go on from this run's last checkpoint.")
-    ] = None,
+    resume: Annotated[str | None, typer.Option(metavar="RUN_ID", help="Go on from this run's last checkpoint.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train a policy, then export, evaluate and register it."""

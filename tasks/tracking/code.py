@@ -20,9 +20,7 @@ def _modules(folder: Path) -> list[Path]:
     """Only Python files, and none from hidden folders or virtual environments: the rest may hold secrets."""
     found: list[Path] = []
     for parent, folders, files in os.walk(folder):
-        folders[:] = [
-            name for name in folders if name.isidentifier() and not Path(parent, name, "pyvenv.cfg").exists()
-        ]
+        folders[:] = [name for name in folders if name.isidentifier() and not Path(parent, name, "pyvenv.cfg").exists()]
         found += [Path(parent, name) for name in files if name.endswith(".py")]
     if len(found) > MAX_FILES or sum(path.stat().st_size for path in found) > MAX_BYTES:
         raise InputError(

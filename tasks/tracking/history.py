@@ -80,9 +80,7 @@ def record_settings(run_id: str, spec: Mapping[str, Any], overrides: Sequence[st
     store.log_dict(run_id, dict(spec), "spec.json")
     recorded = store.get_run(run_id).data
     values = dict(_flatten(spec))
-    store.log_batch(
-        run_id, params=[Param(*item) for item in values.items() if item[0] not in recorded.params]
-    )
+    store.log_batch(run_id, params=[Param(*item) for item in values.items() if item[0] not in recorded.params])
     for key, first in recorded.params.items():
         if key in values and (values[key] != first or CHANGED_TAG + key in recorded.tags):
             store.set_tag(run_id, CHANGED_TAG + key, values[key])

@@ -64,12 +64,8 @@ def test_bad_input_is_one_message_and_creates_no_run(policyline, tmp_path, name,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moment", ["learning", "writing a checkpoint", "sampling on Ray"])
-def test_ctrl_c_saves_stops_every_child_and_marks_the_run(
-    prefect_server, policyline, home, tmp_path, name, moment
-):
-    spec = online_spec(
-        tmp_path, name, rounds=100_000, resources={"samplers": int(moment == "sampling on Ray")}
-    )
+def test_ctrl_c_saves_stops_every_child_and_marks_the_run(prefect_server, policyline, home, tmp_path, name, moment):
+    spec = online_spec(tmp_path, name, rounds=100_000, resources={"samplers": int(moment == "sampling on Ray")})
     with started("train", spec, cwd=tmp_path, env=prefect_server.client_settings) as process:
         run_id = eventually(lambda: recorded.checkpointed(name)).info.run_id
         children = descendants(process)
@@ -84,9 +80,7 @@ def test_ctrl_c_saves_stops_every_child_and_marks_the_run(
     assert champion_uri(name) is None
     assert fetch_policy(f"runs:/{run_id}").folder.exists()
     steps = int(run.data.tags["policyline.checkpoint"].rpartition("/")[2]) + ROUND_STEPS
-    resumed = policyline(
-        "train", "--resume", run_id, f"total_steps={steps}", "resources.samplers=0", "--json"
-    )
+    resumed = policyline("train", "--resume", run_id, f"total_steps={steps}", "resources.samplers=0", "--json")
     assert (resumed["run_id"], resumed["steps"]) == (run_id, steps)
 
 

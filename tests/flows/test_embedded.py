@@ -29,9 +29,7 @@ def test_the_server_ends_when_its_parent_is_killed(prefect_server):
         "from policyline.flows.embedded import PrefectServer\n"
         "server = PrefectServer(); server.wait_until_ready(); print(server.process.pid, flush=True); input()"
     )
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as parent:
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         server = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
     eventually(lambda: not alive([server]), seconds=60)

@@ -61,9 +61,7 @@ def test_an_installed_copy_runs_among_other_flows_and_tasks_and_stays_on_loopbac
     spec = online_spec(project, "installed")
     # Without the variables that importing policyline has set in this process.
     clean = {name: os.environ[name] for name in ("PATH", "HOME")}
-    located = run(
-        python, "-c", "from policyline.flows import cli; print(cli.__file__)", cwd=project, env=clean
-    )
+    located = run(python, "-c", "from policyline.flows import cli; print(cli.__file__)", cwd=project, env=clean)
     assert Path(located.strip()).is_relative_to(environment)
 
     trace = tmp_path / "trace"

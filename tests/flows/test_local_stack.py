@@ -159,9 +159,7 @@ def test_a_worker_gets_the_code_and_its_successor_notices_that_it_died(tmp_path,
 
     with up(online_spec(tmp_path / "server", "unrelated")) as stack:
         shared = os.environ | {"PREFECT_API_URL": f"{stack.prefect}/api", "MLFLOW_TRACKING_URI": stack.mlflow}
-        stack.client.create_work_pool(
-            WorkPoolCreate(name="policyline", type="process", base_job_template=TEMPLATE)
-        )
+        stack.client.create_work_pool(WorkPoolCreate(name="policyline", type="process", base_job_template=TEMPLATE))
         with started("deploy", spec, cwd=spec.parent, env=shared) as deploy:
             assert deploy.wait(240) == 0
         (tmp_path / "author" / "troubled.py").unlink()

@@ -43,9 +43,7 @@ def final_state(result, folder):
 
     from policyline.tasks.tracking.store import download
 
-    return load_file(
-        download(f"{result['checkpoint_uri']}/state.safetensors", Path(tempfile.mkdtemp(dir=folder)))
-    )
+    return load_file(download(f"{result['checkpoint_uri']}/state.safetensors", Path(tempfile.mkdtemp(dir=folder))))
 
 
 def state_after_resuming(spec, checkpoint, folder):

@@ -91,7 +91,5 @@ def write_log(path, seed):
 
 def _write(folder, name, spec):
     path = folder / "spec.yaml"
-    path.write_text(
-        json.dumps({"name": name, "network": {"hidden": [8]}, "evaluation": {"episodes": 50}} | spec)
-    )
+    path.write_text(json.dumps({"name": name, "network": {"hidden": [8]}, "evaluation": {"episodes": 50}} | spec))
     return path

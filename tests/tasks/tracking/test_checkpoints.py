@@ -52,9 +52,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(new_run, tmp_
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["1"]
 
 
-def test_an_upload_that_breaks_off_leaves_the_earlier_checkpoint_in_force(
-    new_run, tmp_path_factory, monkeypatch
-):
+def test_an_upload_that_breaks_off_leaves_the_earlier_checkpoint_in_force(new_run, tmp_path_factory, monkeypatch):
     run_id = new_run()
     here = Checkpoints(run_id, tmp_path_factory.mktemp("here"))
     here.save(writer(1), 1)

@@ -68,9 +68,7 @@ def tracking_server(home, monkeypatch):
             if server.down:
                 return
             time.sleep(0.2)
-            reply = app.test_client().open(
-                self.path, method=self.command, data=body, content_type="application/json"
-            )
+            reply = app.test_client().open(self.path, method=self.command, data=body, content_type="application/json")
             self.send_response(reply.status_code)
             self.end_headers()
             self.wfile.write(reply.data)

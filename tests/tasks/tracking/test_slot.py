@@ -42,9 +42,7 @@ def test_a_run_is_dead_once_its_lock_is_free_and_not_before_however_silent(name,
     assert status(run_id) == "FAILED"
 
 
-def test_a_run_on_another_machine_holds_the_slot_until_its_heartbeat_stops(
-    name, new_run, caplog, monkeypatch
-):
+def test_a_run_on_another_machine_holds_the_slot_until_its_heartbeat_stops(name, new_run, caplog, monkeypatch):
     monkeypatch.setattr(slot_module, "POLL_SECONDS", 0.05)
     elsewhere = new_run(**{SLOT_TAG: "another home", HEARTBEAT_TAG: str(time.time())})
     unrelated = new_run()
