@@ -8,6 +8,9 @@ import policyline.tasks  # noqa: F401  It turns telemetry off, which must happen
 # Each flow and its module. They are imported on first use, so that `--help` does not wait for Prefect.
 _FLOWS = {
     "train": "training",
+    "evaluate": "evaluation",
+    "collect": "evaluation",
+    "inspect": "evaluation",
     "export": "exporting",
     "status": "aliases",
     "promote": "aliases",

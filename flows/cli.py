@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from policyline.flows.commands import registry, schedule, train
+from policyline.flows.commands import evaluation, registry, schedule, train
 from policyline.rllib_core.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(train.train)
+app.command()(evaluation.evaluate)
+app.command()(evaluation.collect)
+app.command()(evaluation.inspect)
 app.command()(registry.export)
 app.command()(registry.status)
 app.command()(registry.promote)

@@ -47,9 +47,7 @@ class EvaluationConfig(Settings):
 class PromotionConfig(Settings):
     """When a challenger replaces the champion."""
 
-    margin: float = Field(
-        0.0, description="How much worse the challenger may be. Below 0, how much better it must be."
-    )
+    margin: float = Field(0.0, description="How much worse the challenger may be. Below 0, how much better it must be.")
     min_return: float | None = Field(None, description="The mean return that a challenger must reach.")
     evidence: Literal["auto", "rollouts", "logs"] = Field(
         "auto", description="What the two are compared on. `auto` is rollouts if the spec has an `env`."

@@ -11,7 +11,8 @@ from policyline.rllib_core.evaluation.promotion import CONFIDENCE, Comparison, d
 from policyline.rllib_core.evaluation.result import Evaluation
 from policyline.rllib_core.evaluation.survey import survey
 from policyline.rllib_core.evaluation.target import Target
-from policyline.rllib_core.offline.dataset import Dataset
+from policyline.rllib_core.offline.config import DataConfig
+from policyline.rllib_core.offline.dataset import Dataset, open_dataset
 from policyline.rllib_core.policy.policy import Policy
 
 DEFAULT_GAMMA = 0.99
@@ -19,6 +20,18 @@ DEFAULT_GAMMA = 0.99
 
 def discount_on_logs(model: Algorithm | Policy, config: EvaluationConfig) -> float:
     return config.gamma or (model.config.gamma if isinstance(model, Algorithm) else DEFAULT_GAMMA)
+
+
+def held_out_logs(
+    trained_on: DataConfig | None, config: EvaluationConfig, policy: Policy, policy_id: str | None = None
+) -> Dataset | None:
+    """`evaluation.data`, or else the episodes that training left out. `policy_id` picks one of several."""
+    data = config.data or trained_on
+    if data is None or (policy_id and data.policy not in (None, policy_id)):
+        return None
+    data = data.model_copy(update={"policy": policy_id or data.policy})
+    dataset = open_dataset(data, policy.observation_space, policy.action_space)
+    return dataset if config.data else dataset.split(data.held_out)[1]
 
 
 def evaluate_on_logs(
@@ -69,21 +82,19 @@ def evaluate_on_logs(
 def compare_on_logs(
     challenger: Algorithm | Policy,
     champion: Algorithm | Policy | None,
-    dataset: Dataset,
+    dataset: Dataset | None,
     config: EvaluationConfig,
     promotion: PromotionConfig,
 ) -> Comparison:
     """The promotion rule on the greedy policies' headlines, paired by resampling the same episodes."""
     rival_name = "the logged return" if champion is None else "the champion"
-    if not dataset.episodes:
+    if dataset is None or not dataset.episodes:
         return inconclusive(promotion, "logs", rival_name, "No episodes are held out to compare on.")
     target, gamma = Target.of(challenger), discount_on_logs(challenger, config)
     rival = Target(target.policy, explore=True, as_logged=True) if champion is None else Target.of(champion)
     with dataset.engine_running():
         outline = survey(dataset)
-        ours, theirs = (
-            value_on_logs(one, dataset, outline, gamma, config.horizon) for one in (target, rival)
-        )
+        ours, theirs = (value_on_logs(one, dataset, outline, gamma, config.horizon) for one in (target, rival))
     doubts = [f"for the challenger, {doubt}" for doubt in ours.doubts]
     doubts += [f"for {rival_name}, {doubt}" for doubt in theirs.doubts]
     first, second = ours.estimates[ours.headline], theirs.estimates[theirs.headline]

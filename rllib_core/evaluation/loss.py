@@ -45,8 +45,6 @@ def _sum(episodes: Episodes, algorithm: Algorithm, losses_of: RowLosses, device:
         losses = losses_of(algorithm, {name: torch.tensor(x, device=device) for name, x in arrays.items()})
         if not isinstance(losses, Tensor) or losses.shape != (part.rows,):
             found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
-            raise InputError(
-                f"a loss must give a tensor of one value for each of {part.rows} rows, not {found}"
-            )
+            raise InputError(f"a loss must give a tensor of one value for each of {part.rows} rows, not {found}")
         total += float(losses.sum(dtype=torch.float64))
     return total

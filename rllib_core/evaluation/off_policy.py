@@ -129,9 +129,7 @@ def _with_weights(fitted: Valuation, tally: Tally, counts: np.ndarray, cut_short
     if left_out := [name for name in ("is", "pdis", "wis", "wpdis", "dr") if name not in estimates]:
         cause = "the weights are too large" if effective > 0 else "no episode follows the policy to its end"
         notes.append(f"{', '.join(left_out)} are left out: {cause}.")
-    result = replace(
-        fitted, estimates=estimates | fitted.estimates, effective_sample_size=effective, notes=notes
-    )
+    result = replace(fitted, estimates=estimates | fitted.estimates, effective_sample_size=effective, notes=notes)
     needed = min(MIN_EFFECTIVE, max(MIN_EPISODES, episodes / 2))
     if effective < needed - 1e-3 or "is" not in estimates:
         doubt = f"the effective sample size is {effective:.3g}, and {needed:.0f} is needed"

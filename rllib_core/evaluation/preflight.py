@@ -7,15 +7,17 @@ from policyline.rllib_core.evaluation.config import EvaluationConfig, PromotionC
 from policyline.rllib_core.evaluation.loss import loss_function
 
 
-def check_evaluation(
-    config: EvaluationConfig, promotion: PromotionConfig, has_env: bool, has_data: bool
-) -> None:
+def check_evaluation(config: EvaluationConfig, promotion: PromotionConfig, has_env: bool, has_data: bool) -> None:
     """`has_data` says whether the run holds some of its own logs out."""
-    loss_function(config)
+    check_loss(config)
     if promotion.evidence == "rollouts" and not has_env:
         raise InputError("promotion.evidence is rollouts, but there is no env to play")
     if promotion.evidence == "logs" and not has_data and config.data is None:
         raise InputError("promotion.evidence is logs, but there are none: set evaluation.data")
+
+
+def check_loss(config: EvaluationConfig) -> None:
+    loss_function(config)
     on_cluster = config.data is not None and config.data.evaluator_gpus > 0
     if config.device == "cuda" and not on_cluster and not torch.cuda.is_available():
         raise InputError("evaluation.device is cuda, but torch finds no GPU")

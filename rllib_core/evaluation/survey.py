@@ -36,9 +36,7 @@ class Survey:
 
     def without_sample(self) -> "Survey":
         """Light enough to send to each evaluator."""
-        return replace(
-            self, sample=self.sample.select(np.zeros(len(self.sample), bool)), group=self.group[:0]
-        )
+        return replace(self, sample=self.sample.select(np.zeros(len(self.sample), bool)), group=self.group[:0])
 
     def horizon(self, gamma: float, setting: int | None) -> int:
         """The steps over which a value is counted: up to the time limit, while the discount leaves any."""
@@ -68,9 +66,7 @@ def survey(dataset: Dataset) -> Survey:
     groups = min(len(sample), GROUPS, max(GROUPS // 4, 100_000 // longest))
     group = np.random.default_rng(0).permutation(len(sample)) % groups
     rewards = [0.0, *(reward for outline in outlines for reward in outline.extreme_rewards)]
-    return Survey(
-        sample, group, groups, threshold, longest, longest if limited else None, (min(rewards), max(rewards))
-    )
+    return Survey(sample, group, groups, threshold, longest, longest if limited else None, (min(rewards), max(rewards)))
 
 
 def rank(episodes: Episodes) -> np.ndarray:
@@ -104,9 +100,7 @@ def _outline(episodes: Episodes) -> _Outline:
     cut = episodes.lengths[~episodes.columns["terminated"][episodes.offsets[1:] - 1]]
     counted = Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
     extremes = float(episodes.columns["reward"].min()), float(episodes.columns["reward"].max())
-    return _Outline(
-        counted, int(cut.max(initial=0)), float(rank(episodes).min()), _row_bytes(episodes), extremes
-    )
+    return _Outline(counted, int(cut.max(initial=0)), float(rank(episodes).min()), _row_bytes(episodes), extremes)
 
 
 def _row_bytes(episodes: Episodes) -> int:

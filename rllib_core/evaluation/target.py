@@ -24,6 +24,10 @@ MEMORY_WIDTH = 2
 DRAWS = 8
 
 
+def policy_of(model: Algorithm | Policy) -> Policy:
+    return model.policy if isinstance(model, Algorithm) else model
+
+
 @dataclass(frozen=True)
 class Seen:
     """The states of some episodes: each row's, and the one after an episode that did not terminate."""
@@ -46,7 +50,7 @@ class Target:
     @classmethod
     def of(cls, model: Algorithm | Policy, explore: bool = False) -> Self:
         """A copy of the model's policy, in eval mode on the CPU."""
-        policy = copy.deepcopy(model.policy if isinstance(model, Algorithm) else model).cpu().eval()
+        policy = copy.deepcopy(policy_of(model)).cpu().eval()
         return cls(policy, explore or policy.always_explores)
 
     @property
@@ -139,9 +143,7 @@ class Features:
 
         rows = seen.episodes.rows / len(actions)
         most = int(np.clip(rows / (20 if seen.alive.any() else 50), 1, MAX_SOFT_FEATURES / len(actions)))
-        most_exact = int(
-            min(max(16, rows / (5 if seen.alive.any() else 50)), MAX_EXACT_FEATURES / len(actions))
-        )
+        most_exact = int(min(max(16, rows / (5 if seen.alive.any() else 50)), MAX_EXACT_FEATURES / len(actions)))
         neighbours = int(np.clip(64 // len(actions), 2, 8))
         states = Cells.fit(seen.points[seen.position], max(most, 1), most_exact, neighbours)
         return cls(target, states, actions, listed)
@@ -176,9 +178,7 @@ class Features:
         # A termination at the time limit was a real one after all if it led to a state never acted in.
         alive = seen.alive & (~columns["terminated"] | (states.sum(axis=1)[position + seen.alive] > 0))
         reward = columns["reward"].astype(np.float64)
-        return Transitions(
-            logged, expected[position], after.tocsr(), reward, alive, columns["step"], self.exact
-        )
+        return Transitions(logged, expected[position], after.tocsr(), reward, alive, columns["step"], self.exact)
 
     @torch.no_grad()
     def _policy_mix(self, parameters: torch.Tensor) -> sparse.csr_array:

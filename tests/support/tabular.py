@@ -54,9 +54,7 @@ class Mdp:
     def random(cls, horizon, states=5, actions=2, stop=0.0, seed=0):
         rng = np.random.default_rng(seed)
         shape = states, actions
-        return cls(
-            rng.dirichlet(np.ones(states), shape), rng.random(shape), stop * rng.random(shape), horizon
-        )
+        return cls(rng.dirichlet(np.ones(states), shape), rng.random(shape), stop * rng.random(shape), horizon)
 
     def uniform(self):
         return np.full(self.rewards.shape, 1 / self.rewards.shape[1])
