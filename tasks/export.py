@@ -69,8 +69,6 @@ def export_files(model: str, out: str, opset: int | None, policy_id: str | None)
         raise InputError(f"the place to write to must be a folder, not {out!r}")
     fetched = fetch_policy(model, policy_id)
     spec = parse_spec(fetched.spec) if fetched.spec else None
-    if spec:
-        spec.activate()
     policy = load_policy(fetched.folder).policy
     episodes = None
     try:
@@ -86,9 +84,7 @@ def export_files(model: str, out: str, opset: int | None, policy_id: str | None)
 def _real_episodes(spec: Spec, fetched: Fetched, policy: Policy) -> Mapping[str, np.ndarray]:
     if spec.env is not None:
         partners = {each_id: load_policy(folder).policy for each_id, folder in fetched.partners.items()}
-        played = play(
-            partners | {fetched.policy_id: policy}, spec.env, CHECKED_EPISODES, spec.seed, record=True
-        )
+        played = play(partners | {fetched.policy_id: policy}, spec.env, CHECKED_EPISODES, spec.seed, record=True)
         columns = played[fetched.policy_id].columns
     else:
         from policyline.rllib_core.offline.dataset import open_dataset

@@ -26,8 +26,7 @@ def describe(graph: Graph) -> dict[str, Any]:
 
     def tensors(named: dict[str, torch.Tensor]) -> list[dict[str, Any]]:
         return [
-            {"name": name, "dtype": value.numpy().dtype.name, "shape": list(value.shape[1:])}
-            | details.get(name, {})
+            {"name": name, "dtype": value.numpy().dtype.name, "shape": list(value.shape[1:])} | details.get(name, {})
             for name, value in named.items()
         ]
 

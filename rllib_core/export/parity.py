@@ -83,9 +83,7 @@ class Reference:
         for name, expected in candidates[0].items():
             values = np.stack([candidate[name] for candidate in candidates])
             if expected.dtype.kind == "f":
-                room = (ACTION_TOLERANCE if name in actions else OTHER_TOLERANCE) * self._scale(
-                    name, expected
-                )
+                room = (ACTION_TOLERANCE if name in actions else OTHER_TOLERANCE) * self._scale(name, expected)
                 good = (got[name] >= values.min(0) - room) & (got[name] <= values.max(0) + room)
             else:
                 good = (got[name] == values).any(0)

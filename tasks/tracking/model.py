@@ -55,9 +55,7 @@ def add_pyfunc(folder: Path, run_id: str | None = None, model_id: str | None = N
         "serving_input_path": "serving_input_example.json",
     }
     environments = {"conda": "conda.yaml", "virtualenv": "python_env.yaml"}
-    model.add_flavor(
-        "python_function", loader_module=module, code="code", env=environments, python_version=python
-    )
+    model.add_flavor("python_function", loader_module=module, code="code", env=environments, python_version=python)
     model.save(str(folder / "MLmodel"))
 
 
@@ -65,7 +63,7 @@ def find_logged(run_id: str, name: str, weights: str) -> LoggedModel | None:
     """The model with these weights that an earlier attempt at the run logged, whole or not."""
     experiment = client().get_run(run_id).info.experiment_id
     logged = client().search_logged_models([experiment], f"source_run_id = '{run_id}'")
-    same = (model for model in logged if model.name == _logged_name(name))
+    same = (model for model in logged if model.name == name)
     return next((model for model in same if model.tags.get(WEIGHTS_TAG) == weights), None)
 
 
@@ -73,7 +71,7 @@ def log_model(run_id: str, name: str, contents: Path, tags: Mapping[str, str]) -
     """Logs the export in `contents`. The model is marked ready only once its last file has arrived."""
     store = client()
     logged = find_logged(run_id, name, tags[WEIGHTS_TAG]) or store.create_logged_model(
-        store.get_run(run_id).info.experiment_id, _logged_name(name), run_id, dict(tags)
+        store.get_run(run_id).info.experiment_id, name, run_id, dict(tags)
     )
     add_pyfunc(contents, run_id, logged.model_id)
     store.log_model_artifacts(logged.model_id, str(contents))
@@ -84,11 +82,6 @@ def log_model(run_id: str, name: str, contents: Path, tags: Mapping[str, str]) -
 
 def _outputs(run_id: str) -> list[str]:
     return [output.model_id for output in client().get_run(run_id).outputs.model_outputs]
-
-
-def _logged_name(name: str) -> str:
-    # A registered name may hold dots, but a logged model's may not.
-    return name.replace(".", "_")
 
 
 def _signature(interface: Mapping[str, Any]) -> ModelSignature:
