@@ -70,7 +70,7 @@ def admitted(plan: Plan, flow_run: FlowRun) -> Iterator[tuple[TrainingRun, dict[
         }
         if prefect_url := url_for(flow_run):
             tags["mlflow.note.content"] = f"[This run in Prefect]({without_credentials(prefect_url)})"
-        run_id = history.open_run(spec.name, earlier and earlier.info.run_id, flow_run.name, tags)
+        run_id = history.open_run(spec.name, earlier.info.run_id if earlier else None, flow_run.name, tags)
         with TrainingRun(run_id) as run:
             logger.info("Training %s with seed %d in MLflow run %s", spec.name, spec.seed, run_id)
             if mlflow_url := history.run_url(spec.name, run_id):

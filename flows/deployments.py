@@ -1,7 +1,7 @@
 """The Prefect deployments of one spec: training on its schedule, recovery, and the flows for its models."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from prefect import Flow, get_client
@@ -102,7 +102,7 @@ def deploy(spec: Spec, work_pool: str) -> list[str]:
             environment[CODE_VARIABLE] = code
         options = {"work_pool_name": work_pool, "job_variables": {"env": environment}}
         training = training_deployment(spec, **options)
-        companions = companion_deployments(spec, training.apply(), **options)
+        companions = companion_deployments(spec, cast(UUID, training.apply()), **options)
         for deployment in companions:
             deployment.apply()
     return [deployment.full_name for deployment in (training, *companions)]

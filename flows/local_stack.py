@@ -8,7 +8,8 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+from uuid import UUID
 
 from filelock import FileLock, Timeout
 
@@ -38,7 +39,7 @@ def servers(prefect_port: int, mlflow_port: int) -> Iterator[dict[str, str]]:
         except Timeout:
             raise InputError(f"`policyline up` is already running over {home()}") from None
         stack_file().unlink(missing_ok=True)
-        environment = {}
+        environment: dict[str, str] = {}
         prefect = None if os.environ.get("PREFECT_API_URL") else PrefectServer(prefect_port, with_ui=True)
         if prefect:
             stack.callback(prefect.stop)
@@ -118,7 +119,7 @@ def runner(specs: Sequence["Spec"]) -> Iterator[None]:
         pause_on_shutdown=False,
     )
     for spec in specs:
-        training_id = serving.add_deployment(deployments.training_deployment(spec))
+        training_id = cast(UUID, serving.add_deployment(deployments.training_deployment(spec)))
         for deployment in deployments.companion_deployments(spec, training_id):
             serving.add_deployment(deployment)
         ticks.skip_missed_ticks(training_id)

@@ -44,7 +44,7 @@ class Plan:
 
 def form_values(spec: Spec) -> dict[str, Any]:
     """The form's fields as `spec` fills them. A scheduled value is no one number, so its field is empty."""
-    settings = spec.model_dump(mode="json")
+    settings: Any = spec.model_dump(mode="json")
     values = {
         field: reduce(lambda section, name: (section or {}).get(name), key.split("."), settings)
         for field, key in FORM_FIELDS.items()

@@ -5,7 +5,8 @@ import math
 import sys
 import time
 from collections.abc import Mapping
-from typing import Self
+from typing import Self, cast
+from uuid import UUID
 
 import httpx
 from prefect.artifacts import create_progress_artifact
@@ -26,7 +27,8 @@ class Progress:
         self._name, self._first, self._total = name, steps, total_steps
         self._started = self._reported = time.monotonic()
         self._on_terminal = sys.stderr.isatty()
-        self._artifact = create_progress_artifact(100 * min(steps / total_steps, 1), description="Training")
+        percent = 100 * min(steps / total_steps, 1)
+        self._artifact = cast(UUID, create_progress_artifact(percent, description="Training"))
 
     def __enter__(self) -> Self:
         return self

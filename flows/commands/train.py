@@ -19,7 +19,8 @@ def train(
     started = time.perf_counter()
     changes = overrides or []
     if resume and spec and "=" in spec and not Path(spec).exists():
-        spec, changes = None, [spec, *changes]
+        changes.insert(0, spec)
+        spec = None
     path = Path(spec).expanduser().absolute() if spec else None
     with working():
         if path and not resume:
