@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,16 @@ QUIET_ENVIRONMENT = {
 LOOPBACK_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
 
 
+class AbortedError(Exception):
+    """A wait for Ray actors was given up, because another stage failed or the run was cancelled."""
+
+
 @contextmanager
-def connected() -> Iterator[Any]:
-    """Yields the `ray` module, connected. Whoever made the connection ends it."""
+def connected(modules: Sequence[Path] = ()) -> Iterator[Any]:
+    """Yields the `ray` module, connected. Whoever made the connection ends it.
+
+    `modules` are files and packages that a cluster's workers must be able to import.
+    """
     address = os.environ.get("RAY_ADDRESS")
     os.environ.update(QUIET_ENVIRONMENT if address else QUIET_ENVIRONMENT | LOOPBACK_ENVIRONMENT)
     import ray
@@ -27,7 +34,7 @@ def connected() -> Iterator[Any]:
         yield ray
         return
     if address:
-        ray.init(address=address, log_to_driver=False)
+        ray.init(address=address, log_to_driver=False, runtime_env={"py_modules": list(map(str, modules))})
     else:
         _start_local(ray)
     try:

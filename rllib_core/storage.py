@@ -24,9 +24,7 @@ def write_state(
         save_file({name: _standalone(tensor) for name, tensor in tensors.items()}, tensor_file)
     except SafetensorError as error:
         raise OSError(f"cannot write {tensor_file}: {error}") from error
-    description_file.write_text(
-        json.dumps({"format_version": FORMAT_VERSION, **description}, indent=1), "utf-8"
-    )
+    description_file.write_text(json.dumps({"format_version": FORMAT_VERSION, **description}, indent=1), "utf-8")
 
 
 def _standalone(tensor: Tensor) -> Tensor:
@@ -43,9 +41,7 @@ def read_state(description_file: Path, tensor_file: Path) -> tuple[dict[str, Any
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"{description_file.parent} is incomplete or damaged: {error}") from error
     if version != FORMAT_VERSION:
-        raise InputError(
-            f"{description_file} has format version {version}; this release reads {FORMAT_VERSION}"
-        )
+        raise InputError(f"{description_file} has format version {version}; this release reads {FORMAT_VERSION}")
     return description, tensors
 
 

@@ -38,9 +38,5 @@ class APPO(PPO):
         current = now["action_logp"].view(rollout.shape)
         log_ratio = current - steps["action_logp"]
         ends = steps["terminated"], steps["end"]
-        target, advantage = vtrace(
-            log_ratio, reward, value, next_value, *ends, config.gamma, config.gae_lambda
-        )
-        return SampleBatch(
-            advantage=advantage * log_ratio.clamp(max=0).exp(), value_target=target, action_logp=current
-        )
+        target, advantage = vtrace(log_ratio, reward, value, next_value, *ends, config.gamma, config.gae_lambda)
+        return SampleBatch(advantage=advantage * log_ratio.clamp(max=0).exp(), value_target=target, action_logp=current)

@@ -88,9 +88,7 @@ class Algorithm(nn.Module):
         super().__init__()
         if network.memory and not self.supports_memory:
             raise InputError(f"network.memory does not work with {config.kind}; use ppo, appo or bc")
-        unset = {
-            name: value for name, value in self.network_defaults.items() if getattr(network, name) is None
-        }
+        unset = {name: value for name, value in self.network_defaults.items() if getattr(network, name) is None}
         self.config, self.network = config, network.model_copy(update=unset)
         self.policy = self.policy_class(
             observation_space, action_space, self.network, config.exploration, self.head, self.continuous

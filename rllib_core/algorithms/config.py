@@ -7,14 +7,10 @@ from pydantic import Field
 from policyline.rllib_core.policy.exploration import ExplorationConfig
 from policyline.rllib_core.settings import Scheduled, Settings
 
-RolloutLength = Annotated[
-    int, Field(gt=0, le=1_000_000, description="Steps of each environment in an iteration.")
-]
+RolloutLength = Annotated[int, Field(gt=0, le=1_000_000, description="Steps of each environment in an iteration.")]
 MinibatchSize = Annotated[int, Field(gt=0, le=1_000_000, description="Rows in an update, over all learners.")]
 LearningRate = Annotated[Scheduled, Field(description="The optimizer's step size.")]
-GradientNorm = Annotated[
-    float | None, Field(gt=0, description="Gradients are scaled down to this global norm.")
-]
+GradientNorm = Annotated[float | None, Field(gt=0, description="Gradients are scaled down to this global norm.")]
 Epochs = Annotated[int, Field(gt=0, le=1000, description="Passes over each batch.")]
 Lag = Annotated[int, Field(ge=0, le=16, description="Iterations by which sampling may trail learning.")]
 Tau = Annotated[float, Field(gt=0, le=1, description="How far a target network moves when it is updated.")]
@@ -49,9 +45,7 @@ class ReplayConfig(OnlineConfig):
 
     rollout_length: RolloutLength = 8
     updates: Updates = 32
-    capacity: int = Field(
-        1_000_000, gt=0, description="Rows of replay. A run never allocates more than it can fill."
-    )
+    capacity: int = Field(1_000_000, gt=0, description="Rows of replay.")
     learning_starts: int = Field(1000, ge=0, description="Steps before the first update.")
     n_step: int = Field(1, gt=0, le=64, description="Rewards summed before bootstrapping.")
     priority_alpha: float = Field(0.0, ge=0, le=1, description="Rows are drawn by |TD error| to this power.")

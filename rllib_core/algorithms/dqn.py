@@ -31,9 +31,7 @@ _SYMLOG_RANGE = 12.0
 class QConfig(AlgorithmConfig):
     double: bool = Field(True, description="The online network picks the next action; the target values it.")
     dueling: bool = Field(False, description="Learn a state's value apart from its actions' advantages.")
-    bins: int | None = Field(
-        None, ge=3, le=1001, description="Learn values as two-hot bins on a symlog scale."
-    )
+    bins: int | None = Field(None, ge=3, le=1001, description="Learn values as two-hot bins on a symlog scale.")
     target_interval: int = Field(100, gt=0, description="Updates between moves of the target network.")
     tau: Tau = 1.0
 
@@ -43,9 +41,7 @@ class DQNConfig(QConfig, ReplayConfig):
     learning_rate: LearningRate = 1e-3
     minibatch_size: MinibatchSize = 64
     max_gradient_norm: GradientNorm = 10.0
-    exploration: Explorer = ExplorationConfig(
-        kind="epsilon_greedy", amount=Schedule(start=1, end=0.05, fraction=0.2)
-    )
+    exploration: Explorer = ExplorationConfig(kind="epsilon_greedy", amount=Schedule(start=1, end=0.05, fraction=0.2))
 
 
 class QHead(nn.Module):

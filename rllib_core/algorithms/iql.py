@@ -41,16 +41,12 @@ class IQL(Algorithm):
         policy = self.policy
         features, action = policy.features(batch), policy.distribution.encode(batch, batch["reward"].dtype)
         with torch.no_grad():
-            target = (
-                batch["reward"] + batch["discount"] * self.state_value(policy.features(batch.following()))[0]
-            )
+            target = batch["reward"] + batch["discount"] * self.state_value(policy.features(batch.following()))[0]
         advantage = self.target(features, action).amin(0) - self.state_value(features)[0]
         value_loss = expectile(advantage, scalars["expectile"])
         critic_loss = (self.critics(features, action) - target).square().mean(0)
         weight = (scalars["sharpness"] * advantage.detach()).clamp(max=math.log(_MAX_WEIGHT)).exp()
-        actor_loss = -weight * policy.distribution.log_prob(
-            policy.parameterize(policy.latent(batch), batch), batch
-        )
+        actor_loss = -weight * policy.distribution.log_prob(policy.parameterize(policy.latent(batch), batch), batch)
         stats = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
         return Loss(value_loss + critic_loss + actor_loss, stats)
 

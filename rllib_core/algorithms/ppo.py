@@ -24,15 +24,11 @@ class PPOConfig(OnPolicyConfig):
     kind: str = "ppo"
     minibatch_size: MinibatchSize = 128
     max_gradient_norm: GradientNorm = 0.5
-    gae_lambda: float = Field(
-        0.95, ge=0, le=1, description="Lower trusts the critic more, higher the rewards."
-    )
+    gae_lambda: float = Field(0.95, ge=0, le=1, description="Lower trusts the critic more, higher the rewards.")
     clip: Scheduled = Field(0.2, description="How far a probability ratio may move from 1 and still gain.")
     value_coefficient: Scheduled = Field(0.5, description="The weight of the critic's squared error.")
     entropy_coefficient: Scheduled = Field(0.0, description="The weight of the entropy bonus.")
-    max_kl: float | None = Field(
-        None, gt=0, description="An iteration stops once the policy has moved this far."
-    )
+    max_kl: float | None = Field(None, gt=0, description="An iteration stops once the policy has moved this far.")
     normalize_rewards: bool = Field(True, description="Divide rewards by the running deviation of returns.")
     initial_log_std: float = Field(0.0, ge=-10, le=2, description="Of continuous actions, in half-ranges.")
 
@@ -95,26 +91,20 @@ class PPO(Algorithm):
         self, rollout: Rollout, now: SampleBatch, reward: Tensor, value: Tensor, next_value: Tensor
     ) -> SampleBatch:
         steps, config = rollout.steps, self.config
-        advantage = gae(
-            reward, value, next_value, steps["terminated"], steps["end"], config.gamma, config.gae_lambda
-        )
+        advantage = gae(reward, value, next_value, steps["terminated"], steps["end"], config.gamma, config.gae_lambda)
         return SampleBatch(advantage=advantage, value_target=advantage + value)
 
     def loss(self, batch: SampleBatch, scalars: Scalars) -> Loss:
         latent = self.policy.latent(batch)
         parameters = self.policy.parameterize(latent, batch)
         # The bound keeps a ratio finite on padding and on logs that another policy wrote.
-        log_ratio = (self.policy.distribution.log_prob(parameters, batch) - batch["action_logp"]).clamp(
-            max=20
-        )
+        log_ratio = (self.policy.distribution.log_prob(parameters, batch) - batch["action_logp"]).clamp(max=20)
         ratio, advantage = log_ratio.exp(), batch["advantage"]
         clipped = torch.where(advantage > 0, ratio > 1 + scalars["clip"], ratio < 1 - scalars["clip"])
         policy_loss = -advantage * torch.where(clipped, 1 + advantage.sign() * scalars["clip"], ratio)
         value_loss = (self.critic(latent)[:, 0] - batch["value_target"]).square()
         entropy = self.policy.distribution.entropy(parameters)
-        rows = (
-            policy_loss + scalars["value_coefficient"] * value_loss - scalars["entropy_coefficient"] * entropy
-        )
+        rows = policy_loss + scalars["value_coefficient"] * value_loss - scalars["entropy_coefficient"] * entropy
         kl = ratio.detach() - 1 - log_ratio.detach()
         return Loss(rows, {"value_loss": value_loss, "entropy": entropy, "kl": kl, "clipped": clipped})
 

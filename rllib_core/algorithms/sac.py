@@ -34,9 +34,7 @@ class SAC(Algorithm):
     def build(self) -> None:
         for leaf in self.policy.action_leaves:
             if not leaf.continuous:
-                raise InputError(
-                    f"algorithm.kind sac needs float Box actions, but {leaf.name} is {leaf.space}"
-                )
+                raise InputError(f"algorithm.kind sac needs float Box actions, but {leaf.name} is {leaf.space}")
         self.action_width = sum(leaf.size for leaf in self.policy.action_leaves)
         self.noise_width = 2 * self.action_width
         self.critics = Critics(self.policy, self.network, 2, self.action_width)
@@ -56,9 +54,7 @@ class SAC(Algorithm):
             action, log_prob = self._act(following, batch["noise"][:, : self.action_width])
             value = self.target(self.policy.features(following), action).amin(0)
             target = batch["reward"] + batch["discount"] * (value - self.log_temperature.exp() * log_prob)
-        values = self.critics(
-            self.policy.features(batch), self.policy.distribution.encode(batch, target.dtype)
-        )
+        values = self.critics(self.policy.features(batch), self.policy.distribution.encode(batch, target.dtype))
         errors = values - target
         return Loss(0.5 * errors.square().sum(0), {"value": values[0]}, td_error=errors.abs().mean(0))
 

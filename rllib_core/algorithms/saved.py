@@ -12,9 +12,7 @@ DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 
 def save_policy(algorithm: Algorithm, folder: Path | str) -> None:
     folder = Path(folder)
-    write_state(
-        folder / DESCRIPTION, Blueprint.of(algorithm).to_json(), folder / WEIGHTS, algorithm.state_dict()
-    )
+    write_state(folder / DESCRIPTION, Blueprint.of(algorithm).to_json(), folder / WEIGHTS, algorithm.state_dict())
 
 
 def load_policy(folder: Path | str) -> Algorithm:
@@ -25,7 +23,5 @@ def load_policy(folder: Path | str) -> Algorithm:
     try:
         algorithm.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(
-            f"the weights in {folder} do not fit the network that its code builds now: {error}"
-        ) from error
+        raise InputError(f"the weights in {folder} do not fit the network that its code builds now: {error}") from error
     return algorithm

@@ -25,8 +25,11 @@ class Replay:
         # A rollout of one-step episodes takes two rows a step, and must not lap itself.
         self.depth = max(-(-capacity // self.width), 2 * length + 1) + 1
         size = self.depth * self.width
-        self.columns = example.steps.under("obs", "action").map(
-            lambda column: torch.zeros((size, *column.shape[2:]), dtype=column.dtype, device=device)
+        # NumPy's zeros take no memory until they are written.
+        self.columns = (
+            example.steps.under("obs", "action")
+            .map(lambda column: torch.from_numpy(np.zeros((size, *column.shape[2:]), column.numpy(force=True).dtype)))
+            .to(device)
         )
         self.cursor = np.zeros(self.width, np.int64)
         self.written = np.zeros((), np.int64)
@@ -47,9 +50,7 @@ class Replay:
         return bool(self.cursor.any())
 
     def insert(self, rollout: Rollout) -> None:
-        flags = {
-            name: rollout.steps[name].cpu().numpy() for name in ("valid", "end", "terminated", "truncated")
-        }
+        flags = {name: rollout.steps[name].cpu().numpy() for name in ("valid", "end", "terminated", "truncated")}
         valid, end = flags["valid"], flags["end"]
         done = valid & (flags["terminated"] | flags["truncated"])
         # An episode that was open, and that this rollout does not continue, keeps its last observation.

@@ -27,9 +27,7 @@ class Rollout:
         batch = SampleBatch(rows)
         first = batch["first"] if "first" in batch else episode_starts(batch)
         end = torch.cat([first[1:], torch.ones_like(first[:1])])
-        steps = SampleBatch(
-            {name: column for name, column in batch.items() if not name.startswith("next_obs")}
-        )
+        steps = SampleBatch({name: column for name, column in batch.items() if not name.startswith("next_obs")})
         steps.update(first=first, end=end, valid=torch.ones_like(end))
         return cls(steps.map(lambda column: column.unsqueeze(1)), batch.following().take(end.nonzero()[:, 0]))
 

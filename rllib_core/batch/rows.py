@@ -7,9 +7,12 @@ The names are those of logged data: `obs` or `obs.<key>`, `action`, `reward`, `n
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from policyline.rllib_core.ops.conversion import to_tensors
 
 Columns = Mapping[str, Tensor]
 
@@ -19,6 +22,10 @@ _CHUNK_BYTES = 8 << 20
 
 class SampleBatch(dict[str, Tensor]):
     """A dict of tensors with operations on their rows."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Ray moves arrays through shared memory, but would pickle each tensor's whole storage.
+        return _from_arrays, ({name: column.numpy(force=True) for name, column in self.items()},)
 
     @property
     def rows(self) -> int:
@@ -35,8 +42,10 @@ class SampleBatch(dict[str, Tensor]):
         """The rows at a slice, or at an integer index of any shape."""
         if isinstance(index, slice):
             return self.map(lambda column: column[index])
-        flat = index.reshape(-1).to(next(iter(self.values())).device)
-        return self.map(lambda column: column.index_select(0, flat).view(*index.shape, *column.shape[1:]))
+        flat = index.reshape(-1)
+        return self.map(
+            lambda column: column.index_select(0, flat.to(column.device)).view(*index.shape, *column.shape[1:])
+        )
 
     def to(self, device: torch.device | str) -> "SampleBatch":
         return self.map(lambda column: column.to(device))
@@ -47,9 +56,7 @@ class SampleBatch(dict[str, Tensor]):
 
     def following(self) -> "SampleBatch":
         """The `next_obs` columns under the names of `obs`, as a policy takes them."""
-        return SampleBatch(
-            {name.removeprefix("next_"): column for name, column in self.under("next_obs").items()}
-        )
+        return SampleBatch({name.removeprefix("next_"): column for name, column in self.under("next_obs").items()})
 
     def split_by_episode(self) -> list["SampleBatch"]:
         starts = [0, *(self["first"][1:].nonzero()[:, 0] + 1).tolist(), self.rows]
@@ -63,6 +70,10 @@ class SampleBatch(dict[str, Tensor]):
             return SampleBatch(compute(self))
         chunks = (self.take(slice(start, start + size)) for start in range(0, max(self.rows, 1), size))
         return concatenate([SampleBatch(compute(chunk.to(device))).to(home) for chunk in chunks])
+
+
+def _from_arrays(arrays: Mapping[str, Any]) -> SampleBatch:
+    return SampleBatch(to_tensors(arrays))
 
 
 def concatenate(batches: Sequence[Columns], dim: int = 0) -> SampleBatch:

@@ -62,9 +62,7 @@ class EpochFeed:
         config = algorithm.config
         self.algorithm = algorithm
         self.epochs = config.epochs if isinstance(config, OnPolicyConfig) else 1
-        self.length = (
-            min(algorithm.network.sequence_length, example.shape[0]) if algorithm.policy.memory else 1
-        )
+        self.length = min(algorithm.network.sequence_length, example.shape[0]) if algorithm.policy.memory else 1
         most = len(sequences(np.ones(example.shape, bool), self.length))
         self.size = min(max(config.minibatch_size // self.length, 1), most)
 
@@ -97,17 +95,14 @@ class EpochFeed:
 class ReplayFeed:
     """Inserts the batch, then draws all of the iteration's minibatches. Priorities change between iterations."""
 
-    def __init__(self, algorithm: Algorithm, example: Rollout, most_rows: int, device_bytes: int) -> None:
+    def __init__(self, algorithm: Algorithm, example: Rollout, device_bytes: int) -> None:
         self.algorithm, self.config = algorithm, algorithm.config
-        self.capacity = min(self.config.capacity, most_rows)
         length, width = example.shape
-        needed = self.capacity * example.steps.under("obs", "action").nbytes // (length * width)
+        needed = self.config.capacity * example.steps.under("obs", "action").nbytes // (length * width)
         self.device = algorithm.policy.device if needed <= device_bytes else torch.device("cpu")
         if self.device.type == "cpu" and needed > psutil.virtual_memory().total:
-            raise InputError(
-                f"replay would take {needed / 1e9:.0f} GB, more than there is; lower algorithm.capacity"
-            )
-        self.replay = Replay(example, self.capacity, self.device, self.config.priority_alpha)
+            raise InputError(f"replay would take {needed / 1e9:.0f} GB, more than there is; lower algorithm.capacity")
+        self.replay = Replay(example, self.config.capacity, self.device, self.config.priority_alpha)
 
     def plan(self, rollout: Rollout, rng: np.random.Generator, step: int, total_steps: int) -> Plan | None:
         self.replay.insert(rollout)

@@ -47,7 +47,5 @@ def row_losses(algorithm: Algorithm, columns: Columns) -> Tensor:
         batch = SampleBatch(batch, noise=torch.zeros(batch.rows, algorithm.noise_width, device=device))
         return {"loss": torch.stack([phase.loss(batch, scalars).rows for phase in phases]).sum(0)}
 
-    numbers = SampleBatch(columns).map(
-        lambda column: column.float() if column.is_floating_point() else column
-    )
+    numbers = SampleBatch(columns).map(lambda column: column.float() if column.is_floating_point() else column)
     return algorithm.postprocess(as_rollout(policy, numbers)).in_chunks(compute, device)["loss"]

@@ -92,9 +92,7 @@ class SkipGuard:
         if self.run >= MOST_SKIPS and failed.any():
             last = np.flatnonzero(failed)[-1]
             phase = next(name for name, flags in skipped.items() if flags[last])
-            bad = [
-                key for key, log in logs.items() if key.startswith(f"{phase}/") and not np.isfinite(log[last])
-            ]
+            bad = [key for key, log in logs.items() if key.startswith(f"{phase}/") and not np.isfinite(log[last])]
             raise TrainingError(
                 f"{self.run} updates in a row after update {int(optimization.updates)} were not finite "
                 f"({', '.join(bad)}); check the loss, the scale of the rewards and the learning rate"
@@ -104,18 +102,13 @@ class SkipGuard:
 class Learner:
     """Every rank holds the whole batch, replay and normalisers, and computes its shard of each gradient."""
 
-    def __init__(
-        self, algorithm: Algorithm, example: Rollout, setup: LearnerSetup, ranks: Ranks | None = None
-    ) -> None:
+    def __init__(self, algorithm: Algorithm, example: Rollout, setup: LearnerSetup, ranks: Ranks | None = None) -> None:
         self.algorithm, self.setup, self.ranks = algorithm, setup, ranks or Ranks()
         self.optimization = Optimization(algorithm)
         self.guard = SkipGuard()
         self.feed: EpochFeed | ReplayFeed
         if isinstance(algorithm.config, ReplayConfig):
-            length, width = example.shape
-            self.feed = ReplayFeed(
-                algorithm, example, 2 * width * (setup.total_steps + length), setup.device_bytes
-            )
+            self.feed = ReplayFeed(algorithm, example, setup.device_bytes)
         else:
             self.feed = EpochFeed(algorithm, example)
         rng = stream(0, "rehearsal")
@@ -145,9 +138,7 @@ class Learner:
         logs = self._run(add_noise(plan, self.algorithm, rng), int(rng.integers(1 << 62)))
         self.guard.check(logs, self.optimization)
         if isinstance(self.feed, ReplayFeed) and self.feed.replay.priorities and "td_error" in logs:
-            self.feed.replay.prioritise(
-                plan.index[:, 0], self._from_all_ranks(logs["td_error"], plan.index.shape[2])
-            )
+            self.feed.replay.prioritise(plan.index[:, 0], self._from_all_ranks(logs["td_error"], plan.index.shape[2]))
         learned = summarize(logs, self.optimization)
         learned.stats |= plan.stats | {"learning_rate": scalars["learning_rate"]}
         return learned
@@ -182,9 +173,7 @@ class Learner:
                 for buffer in filter(torch.is_floating_point, module.buffers(recurse=False)):
                     self.ranks.add_up(buffer).div_(self.ranks.size)
         return (
-            parts[0]
-            if len(parts) == 1
-            else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         )
 
     def _set_training(self, training: bool) -> None:

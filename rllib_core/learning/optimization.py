@@ -30,22 +30,16 @@ class Optimization:
         self.phases = algorithm.phases()
         owned = [id(parameter) for phase in self.phases for parameter in phase.parameters]
         if len(set(owned)) < len(owned) or len({phase.name for phase in self.phases}) < len(self.phases):
-            raise InputError(
-                f"the phases of {algorithm.config.kind} must have their own names and parameters"
-            )
+            raise InputError(f"the phases of {algorithm.config.kind} must have their own names and parameters")
         self.flat = {phase.name: _flatten(phase) for phase in self.phases}
-        self.moments = {
-            phase.name: phase.optimizer.initial_state(self.flat[phase.name]) for phase in self.phases
-        }
+        self.moments = {phase.name: phase.optimizer.initial_state(self.flat[phase.name]) for phase in self.phases}
         self.updates = torch.zeros((), dtype=torch.int64, device=algorithm.policy.device)
         self.stopped = torch.zeros_like(self.updates, dtype=torch.bool)
         names = list(algorithm.scalars(0, 1))
         self._values = self.flat[self.phases[0].name].new_zeros(len(names))
         self.scalars = dict(zip(names, self._values.unbind(), strict=True))
         encoder = {id(parameter) for parameter in algorithm.policy.encoder.parameters()}
-        self._trains_encoder = {
-            phase.name for phase in self.phases if encoder & set(map(id, phase.parameters))
-        }
+        self._trains_encoder = {phase.name for phase in self.phases if encoder & set(map(id, phase.parameters))}
         self.begin_iteration(0, 1)
 
     def begin_iteration(self, step: int, total_steps: int) -> dict[str, float]:
@@ -66,11 +60,7 @@ class Optimization:
                         f"{name} of phase {phase.name} has shape {tuple(value.shape)}; it needs one value for "
                         f"each of the {len(weight)} rows"
                     )
-            own = (
-                self_supervised_loss(self.algorithm.policy, batch)
-                if phase.name in self._trains_encoder
-                else None
-            )
+            own = self_supervised_loss(self.algorithm.policy, batch) if phase.name in self._trains_encoder else None
             rows = loss.rows if own is None else loss.rows + own
             total = (rows * (weight * batch["importance"] if "importance" in batch else weight)).sum()
             gradients = self.algorithm.compute_gradients(phase, total)
@@ -132,8 +122,6 @@ def _flatten(phase: Phase) -> Tensor:
     if not parameters:
         raise InputError(f"phase {phase.name} has no trainable parameters")
     flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
-    for parameter, piece in zip(
-        parameters, flat.split([parameter.numel() for parameter in parameters]), strict=True
-    ):
+    for parameter, piece in zip(parameters, flat.split([parameter.numel() for parameter in parameters]), strict=True):
         parameter.data = piece.view(parameter.shape)
     return flat

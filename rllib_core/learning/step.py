@@ -90,9 +90,7 @@ class Step:
     def _fall_back(self, problem: str) -> bool:
         failed = bool(self.ranks.add_up(torch.tensor(float(bool(problem)), device=self.device)))
         if failed:
-            logger.warning(
-                "The update runs eagerly, which is slower, because %s", problem or "another learner's does"
-            )
+            logger.warning("The update runs eagerly, which is slower, because %s", problem or "another learner's does")
             self._programs, self.mode = self._eager, "eager"
         return failed
 

@@ -22,11 +22,9 @@ Program = Callable[[], object]
 _INDUCTOR: dict[str, Any] = {"fallback_random": True}
 
 
-def can_compile(device: torch.device) -> bool:
+def can_compile() -> bool:
     """Whether the tools that Inductor needs are here."""
-    return (
-        shutil.which(os.environ.get("CXX", "g++" if platform.system() == "Linux" else "clang++")) is not None
-    )
+    return shutil.which(os.environ.get("CXX", "g++" if platform.system() == "Linux" else "clang++")) is not None
 
 
 def trace(function: Program) -> tuple[fx.GraphModule, list[Tensor]]:
@@ -61,9 +59,7 @@ def _lift_tensors(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]
         view = inputs[address]
         with graph.inserting_before(node):
             if not tensor.is_contiguous():
-                view = graph.call_function(
-                    aten.as_strided.default, (view, tensor.shape, tensor.stride(), start)
-                )
+                view = graph.call_function(aten.as_strided.default, (view, tensor.shape, tensor.stride(), start))
             elif tensor.shape != bases[address].shape:
                 view = graph.call_function(aten.view.default, (view, [-1]))
                 view = graph.call_function(aten.slice.Tensor, (view, 0, start, start + tensor.numel()))
@@ -85,9 +81,7 @@ def build_program(function: Program, mode: Mode, device: torch.device, cache: Pa
     module, inputs = trace(function)
     if device.type == "cuda":
         return partial(
-            torch.compile(module, fullgraph=True, dynamic=False, options=_INDUCTOR)
-            if mode == "compiled"
-            else module,
+            torch.compile(module, fullgraph=True, dynamic=False, options=_INDUCTOR) if mode == "compiled" else module,
             *inputs,
         )
     return _compile_for_cpu(module, inputs, cache) if mode == "compiled" else _interpret(module, inputs)

@@ -35,9 +35,7 @@ def to_tensors(data: Any, device: torch.device | str | None = None) -> Any:
 
 def copy_tensors(data: Any, device: torch.device | str | None = None) -> Any:
     """Detached copies of the tensors in `data`."""
-    return _map(
-        lambda value: value.detach().to(device, copy=True) if isinstance(value, Tensor) else value, data
-    )
+    return _map(lambda value: value.detach().to(device, copy=True) if isinstance(value, Tensor) else value, data)
 
 
 def to_arrays(data: Any) -> Any:

@@ -13,15 +13,11 @@ def one_hot(values: Tensor, space: spaces.Space) -> Tensor:
     """[..., *space.shape] to int64 [..., choices]. A MultiDiscrete gives its blocks side by side."""
     if isinstance(space, spaces.Discrete):
         start = int(space.start)
-        return (
-            values.unsqueeze(-1) == torch.arange(start, start + int(space.n), device=values.device)
-        ).long()
+        return (values.unsqueeze(-1) == torch.arange(start, start + int(space.n), device=values.device)).long()
     if isinstance(space, spaces.MultiDiscrete):
         columns = values.flatten(values.dim() - space.nvec.ndim).unbind(-1)
         blocks = zip(columns, space.nvec.ravel(), space.start.ravel(), strict=True)
-        return torch.cat(
-            [one_hot(column, spaces.Discrete(n, start=start)) for column, n, start in blocks], -1
-        )
+        return torch.cat([one_hot(column, spaces.Discrete(n, start=start)) for column, n, start in blocks], -1)
     raise ValueError(f"one_hot takes a Discrete or MultiDiscrete space, not {space}")
 
 
@@ -32,9 +28,7 @@ def flatten_inputs(inputs: Any, space: spaces.Space | None = None, time_axis: bo
         members: Any = [None] * len(keys) if space is None else space
         if len(members) != len(keys):
             raise ValueError(f"{len(keys)} inputs do not fit {space}")
-        parts = [
-            flatten_inputs(inputs[key], None if space is None else members[key], time_axis) for key in keys
-        ]
+        parts = [flatten_inputs(inputs[key], None if space is None else members[key], time_axis) for key in keys]
         return torch.cat(parts, -1)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         inputs = one_hot(inputs, space)

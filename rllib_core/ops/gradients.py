@@ -14,9 +14,7 @@ def global_norm(tensors: Iterable[Tensor | None]) -> Tensor:
 
     None counts as zero and NaN spreads. It is differentiable, with gradient 0 at the origin.
     """
-    norms = [
-        torch.linalg.vector_norm(tensor, dtype=torch.float64) for tensor in tensors if tensor is not None
-    ]
+    norms = [torch.linalg.vector_norm(tensor, dtype=torch.float64) for tensor in tensors if tensor is not None]
     if len(norms) == 1:
         return norms[0]
     return torch.linalg.vector_norm(torch.stack(norms)) if norms else torch.zeros((), dtype=torch.float64)
@@ -54,9 +52,7 @@ def clip_gradients(
 def update_target(target: nn.Module, source: nn.Module, tau: float | Tensor) -> None:
     """target ← tau · source + (1 − tau) · target, in place. Integer buffers are copied when tau > 0."""
     rate = torch.as_tensor(tau)
-    pairs = zip(
-        [*target.parameters(), *target.buffers()], [*source.parameters(), *source.buffers()], strict=True
-    )
+    pairs = zip([*target.parameters(), *target.buffers()], [*source.parameters(), *source.buffers()], strict=True)
     for old, new in pairs:
         if old.is_floating_point():
             # A plain lerp could not replace a NaN target, even with tau 1.

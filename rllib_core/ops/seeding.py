@@ -10,9 +10,7 @@ import torch
 
 def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
     """A generator that is independent of those for any other purpose or position."""
-    return np.random.default_rng(
-        np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position))
-    )
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
 
 
 @contextmanager

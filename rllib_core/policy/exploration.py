@@ -13,9 +13,7 @@ from policyline.rllib_core.settings import Scheduled, Settings, import_named, va
 
 class ExplorationConfig(Settings):
     kind: str = Field("sampling", description="`sampling`, `epsilon_greedy`, `gaussian` or `module:Class`.")
-    amount: Scheduled = Field(
-        0.1, description="Epsilon, or the noise's deviation as a share of half the range."
-    )
+    amount: Scheduled = Field(0.1, description="Epsilon, or the noise's deviation as a share of half the range.")
 
 
 class Exploration(nn.Module):
@@ -33,9 +31,7 @@ class Exploration(nn.Module):
         """Moves the schedule. The amount is a buffer, so it travels with the weights."""
         self.amount.fill_(value_at(self.config.amount, step, total_steps))
 
-    def behaviour(
-        self, distribution: JointDistribution, parameters: Tensor
-    ) -> tuple[JointDistribution, Tensor]:
+    def behaviour(self, distribution: JointDistribution, parameters: Tensor) -> tuple[JointDistribution, Tensor]:
         """The distribution that actions really come from, and its parameters."""
         return distribution, parameters
 
@@ -51,9 +47,7 @@ class Exploration(nn.Module):
 def _require(distribution: JointDistribution, family: type, kind: str) -> None:
     for part in distribution.parts:
         if not isinstance(part, family):
-            raise InputError(
-                f"algorithm.exploration.kind {kind} does not suit {part.leaf.name}, a {part.leaf.space}"
-            )
+            raise InputError(f"algorithm.exploration.kind {kind} does not suit {part.leaf.name}, a {part.leaf.space}")
 
 
 class EpsilonGreedy(Exploration):
@@ -65,9 +59,7 @@ class EpsilonGreedy(Exploration):
         if max(value_at(config.amount, step, 1) for step in (0, 10**18)) > 1:
             raise InputError("algorithm.exploration.amount is a probability for epsilon_greedy: at most 1")
 
-    def behaviour(
-        self, distribution: JointDistribution, parameters: Tensor
-    ) -> tuple[JointDistribution, Tensor]:
+    def behaviour(self, distribution: JointDistribution, parameters: Tensor) -> tuple[JointDistribution, Tensor]:
         pieces = []
         for part, own in distribution.each(parameters):
             allowed = (part.per_element(own) > IMPOSSIBLE / 2).to(own.dtype)
@@ -86,9 +78,7 @@ class GaussianNoise(Exploration):
         self.noisy = JointDistribution([ClippedGaussian(part.leaf) for part in distribution.parts])
         self.noisy.requires_grad_(False)
 
-    def behaviour(
-        self, distribution: JointDistribution, parameters: Tensor
-    ) -> tuple[JointDistribution, Tensor]:
+    def behaviour(self, distribution: JointDistribution, parameters: Tensor) -> tuple[JointDistribution, Tensor]:
         pieces = []
         for part, own in distribution.each(parameters):
             mean = part.to_unit(part.sample(own, None))

@@ -32,9 +32,7 @@ class JointDistribution(nn.Module):
         self.noise_layout = sum(part.gumbels for part in parts), sum(part.normals for part in parts)
         self.mask_sizes = [part.mask_size for part in parts if isinstance(part, Categorical)] if mask else []
         if mask and mask.size != sum(self.mask_sizes):
-            raise InputError(
-                f"{MASK} has {mask.size} entries, but there are {sum(self.mask_sizes)} discrete choices"
-            )
+            raise InputError(f"{MASK} has {mask.size} entries, but there are {sum(self.mask_sizes)} discrete choices")
 
     def parameterize(self, outputs: Tensor, obs: Columns) -> Tensor:
         masks = iter(_split(obs[MASK].flatten(1), self.mask_sizes) if self.mask_sizes else ())
@@ -42,9 +40,7 @@ class JointDistribution(nn.Module):
         for part, own in zip(self.parts, _split(outputs, [part.inputs for part in self.parts]), strict=True):
             piece = part.parameterize(own)
             pieces.append(
-                part.masked(piece, next(masks))
-                if self.mask_sizes and isinstance(part, Categorical)
-                else piece
+                part.masked(piece, next(masks)) if self.mask_sizes and isinstance(part, Categorical) else piece
             )
         return join(pieces)
 
@@ -59,9 +55,7 @@ class JointDistribution(nn.Module):
         return [pieces[order.index(index)] for index in range(len(order))]
 
     def sample(self, parameters: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
-        noises: Sequence[Tensor | None] = (
-            [None] * len(self.parts) if noise is None else self.split_noise(noise)
-        )
+        noises: Sequence[Tensor | None] = [None] * len(self.parts) if noise is None else self.split_noise(noise)
         pairs = zip(self.each(parameters), noises, strict=True)
         return {part.leaf.name: part.sample(own, own_noise) for (part, own), own_noise in pairs}
 
@@ -76,7 +70,5 @@ class JointDistribution(nn.Module):
     def encode(self, action: Columns, dtype: torch.dtype) -> Tensor:
         """Actions as a critic takes them: floats in −1 to 1, and choices one-hot."""
         values = ((part, action[part.leaf.name]) for part in self.parts)
-        pieces = [
-            part.to_unit(value) if part.leaf.continuous else part.chosen(value) for part, value in values
-        ]
+        pieces = [part.to_unit(value) if part.leaf.continuous else part.chosen(value) for part, value in values]
         return join([piece.flatten(1).to(dtype) for piece in pieces])

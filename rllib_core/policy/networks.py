@@ -60,9 +60,7 @@ class StackedMLP(nn.Module):
     def __init__(self, count: int, inputs: int, config: NetworkConfig) -> None:
         super().__init__()
         assert config.activation is not None
-        members = [
-            [layer for layer in mlp(inputs, 1, config) if isinstance(layer, nn.Linear)] for _ in range(count)
-        ]
+        members = [[layer for layer in mlp(inputs, 1, config) if isinstance(layer, nn.Linear)] for _ in range(count)]
         depths: list[Sequence[nn.Linear]] = list(zip(*members, strict=True))
         self.weights = nn.ParameterList(torch.stack([layer.weight.T for layer in same]) for same in depths)
         self.biases = nn.ParameterList(torch.stack([layer.bias[None] for layer in same]) for same in depths)
@@ -107,9 +105,7 @@ class ImageEncoder(nn.Module):
         with torch.autocast("cuda", torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
             x = image
             for layer in self.layers:
-                x = layer(
-                    x.contiguous(memory_format=torch.channels_last) if isinstance(layer, nn.Conv2d) else x
-                )
+                x = layer(x.contiguous(memory_format=torch.channels_last) if isinstance(layer, nn.Conv2d) else x)
         return x.to(image.dtype)
 
 
@@ -142,9 +138,7 @@ def build_encoder(features: Features, config: NetworkConfig) -> tuple[nn.Module,
         with torch.no_grad():
             output = encoder.eval()(example)
     except (RuntimeError, KeyError, IndexError) as error:
-        raise InputError(
-            f"network.kind {config.kind} fails on features of shapes {shapes}: {error}"
-        ) from error
+        raise InputError(f"network.kind {config.kind} fails on features of shapes {shapes}: {error}") from error
     if not isinstance(output, Tensor) or output.dim() != 2 or len(output) != 2:
         raise InputError(f"network.kind {config.kind} must return one tensor of [rows, width]")
     return encoder, output.shape[1]

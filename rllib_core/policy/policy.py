@@ -41,16 +41,12 @@ class Policy(nn.Module):
         self.obs_leaves, self.action_leaves = leaves(observation_space, "obs"), leaves(action_space, "action")
         self.features = Features(self.obs_leaves, network.normalize_observations)
         self.encoder, self.latent_size = build_encoder(self.features, network)
-        self.memory = (
-            Memory(network.memory, self.latent_size, network.memory_size) if network.memory else None
-        )
+        self.memory = Memory(network.memory, self.latent_size, network.memory_size) if network.memory else None
         self.state_size = self.memory.state_size if self.memory else 0
         if self.memory:
             self.latent_size = self.memory.outputs
         custom = network.distribution and import_named(network.distribution, Distribution)
-        parts = [
-            (custom or (continuous if leaf.continuous else Categorical))(leaf) for leaf in self.action_leaves
-        ]
+        parts = [(custom or (continuous if leaf.continuous else Categorical))(leaf) for leaf in self.action_leaves]
         mask = next((leaf for leaf in self.obs_leaves if leaf.name == MASK), None)
         self.distribution = JointDistribution(parts, mask)
         self.noise_layout = self.distribution.noise_layout
@@ -61,9 +57,7 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.features.unit.device
 
-    def forward(
-        self, obs: Columns, state: Tensor | None = None, noise: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def forward(self, obs: Columns, state: Tensor | None = None, noise: Tensor | None = None) -> dict[str, Tensor]:
         """The action's leaves, `action_logp`, the next `state` and any extras. It is greedy without noise."""
         outputs = self.step(obs, state, noise)
         parameters = outputs.pop("parameters")
@@ -71,9 +65,7 @@ class Policy(nn.Module):
             return {**outputs, "action_logp": torch.zeros_like(parameters[:, 0])}
         return {**outputs, "action_logp": self.log_prob(parameters, outputs)}
 
-    def step(
-        self, obs: Columns, state: Tensor | None = None, noise: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def step(self, obs: Columns, state: Tensor | None = None, noise: Tensor | None = None) -> dict[str, Tensor]:
         """`forward` with the distribution's `parameters` in place of `action_logp`, which can then wait."""
         latent, state = self.advance(obs, state)
         parameters = self.parameterize(latent, obs)

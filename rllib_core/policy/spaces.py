@@ -164,8 +164,6 @@ def space_from_json(data: Mapping[str, Any]) -> spaces.Space:
             return spaces.MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
         case "box":
             shape, dtype = tuple(data["shape"]), np.dtype(data.get("dtype", "float32"))
-            low, high = (
-                np.resize(np.array(data[side], object).astype(dtype), shape) for side in ("low", "high")
-            )
+            low, high = (np.resize(np.array(data[side], object).astype(dtype), shape) for side in ("low", "high"))
             return spaces.Box(low, high, shape, dtype.type)
     raise InputError(f"unknown kind of space {data['kind']!r}")
