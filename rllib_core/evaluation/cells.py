@@ -88,7 +88,8 @@ def _chunks(points: np.ndarray) -> list[np.ndarray]:
 def _spread_out(points: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Centres by k-means++ seeding, and each point's squared distance from the nearest."""
     lengths = (points**2).sum(axis=1)
-    chosen, distances = [], np.full(len(points), np.inf)
+    chosen: list[int] = []
+    distances = np.full(len(points), np.inf)
     index = 0
     while len(chosen) < most:
         chosen.append(index)

@@ -91,7 +91,7 @@ class Tally:
     def effective_sample_size(self) -> float:
         """(Σ w)² / Σ w² over whole episodes."""
         log_total = np.logaddexp.reduce(self.log_mass[:, -1])
-        return float(_share(2 * log_total, np.float64(self.log_squares)))
+        return float(_share(2 * log_total, np.array(self.log_squares)))
 
     def mean_weight(self, counts: np.ndarray) -> Resampled:
         """The mean of w[end]. It is near 1 unless the policy takes paths that the logs do not hold."""
