@@ -73,7 +73,7 @@ def summarize(logs: dict[str, np.ndarray], optimization: Optimization) -> Learne
             share = logs["/".join([*rank, phase, "share"])][applied].sum()
             label = "/".join([*rank, f"{phase}_{name}" if len(phases) > 1 else name])
             learned.stats[label] = float(values[applied].sum() / share) if share else float("nan")
-    if len(phases) > 1:
+    if len(phases) > 1 and f"{phases[0]}_loss" in learned.stats:
         learned.stats["loss"] = sum(learned.stats.get(f"{phase}_loss", 0.0) for phase in phases)
     return learned
 
@@ -117,13 +117,10 @@ class Learner:
         one = shard(plan, 0, 1, self.ranks).to(algorithm.policy.device)
         count = min(len(plan.index), max(min(_WINDOW_BYTES, setup.device_bytes) // one.nbytes, 1))
         window = one.map(lambda column: column.expand(count, *column.shape[1:]).clone())
-        algorithm.train()
+        self.optimization.set_training(True)
         self.step = Step(self.optimization, window, self.ranks)
         self.step.speed_up(setup.mode, setup.cache)
-        # Switching modes by walking the tree would cost as much as an update. Our own modules have no modes.
-        training = (module for module in algorithm.modules() if module.training)
-        self._modal = [module for module in training if not type(module).__module__.startswith("policyline.")]
-        algorithm.eval()
+        self.optimization.set_training(False)
 
     @torch.no_grad()
     def learn(self, rollout: Rollout, iteration: int, step: int, next_step: int) -> Learned:
@@ -144,9 +141,9 @@ class Learner:
         return learned
 
     def verify(self) -> None:
-        self.algorithm.train()
+        self.optimization.set_training(True)
         self.step.verify()
-        self.algorithm.eval()
+        self.optimization.set_training(False)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.optimization.state_dict() | prefixed("replay", self.feed.state_dict())
@@ -158,7 +155,7 @@ class Learner:
 
     def _run(self, plan: Plan, seed: int) -> dict[str, np.ndarray]:
         window, parts = self.step.window, []
-        self._set_training(True)
+        self.optimization.set_training(True)
         with seeded_torch(seed + self.ranks.rank, self.step.device):
             for start in range(0, len(plan.index), window.rows):
                 minibatches = shard(plan, start, start + window.rows, self.ranks)
@@ -166,19 +163,15 @@ class Learner:
                     staged = column.pin_memory() if window[name].is_cuda and not column.is_cuda else column
                     window[name][: len(column)].copy_(staged, non_blocking=True)
                 parts.append(self.step.run(minibatches.rows))
-        self._set_training(False)
+        self.optimization.set_training(False)
         if self.ranks.size > 1:
             # Layers such as batch normalisation gather statistics from their own shard.
-            for module in self._modal:
+            for module in self.optimization.modal:
                 for buffer in filter(torch.is_floating_point, module.buffers(recurse=False)):
                     self.ranks.add_up(buffer).div_(self.ranks.size)
         return (
             parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         )
-
-    def _set_training(self, training: bool) -> None:
-        for module in self._modal:
-            vars(module)["training"] = training
 
     def _from_all_ranks(self, values: np.ndarray, size: int) -> np.ndarray:
         """The inverse of `shard`, for a value of each row."""

@@ -41,6 +41,15 @@ class Optimization:
         encoder = {id(parameter) for parameter in algorithm.policy.encoder.parameters()}
         self._trains_encoder = {phase.name for phase in self.phases if encoder & set(map(id, phase.parameters))}
         self.begin_iteration(0, 1)
+        # Our own modules behave alike in both modes, and walking the whole tree would cost as much as an update.
+        training = (module for module in algorithm.train().modules() if module.training)
+        self.modal = [module for module in training if not type(module).__module__.startswith("policyline.")]
+        algorithm.eval()
+
+    def set_training(self, training: bool) -> None:
+        """Train mode is for updates alone: acting, postprocessing and evaluation see eval mode."""
+        for module in self.modal:
+            vars(module)["training"] = training
 
     def begin_iteration(self, step: int, total_steps: int) -> dict[str, float]:
         """Moves the schedules and lifts an early stop."""
@@ -75,8 +84,9 @@ class Optimization:
         """Clips and steps, unless a gate holds the parameters and the optimizer still. Gives the statistics."""
         algorithm, flat, moments = self.algorithm, self.flat[phase.name], self.moments[phase.name]
         norm = global_norm([gradient.flat])
-        finite = (norm + gradient.stats["loss"]).abs() < torch.inf
-        stop = algorithm.should_stop(gradient.stats, self.scalars)
+        loss = gradient.stats.get("loss")
+        finite = (norm if loss is None else norm + loss.abs()) < torch.inf
+        stop = None if loss is None else algorithm.should_stop(gradient.stats, self.scalars)
         if stop is not None:
             self.stopped.copy_(self.stopped | (stop & finite))
         wanted = ~self.stopped

@@ -16,6 +16,8 @@ from policyline.rllib_core.ops.seeding import stream
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY
 from policyline.rllib_core.sampling.envs import Seats
 from policyline.rllib_core.sampling.factory import make_envs
+from policyline.rllib_core.settings import import_named
+from policyline.rllib_core.training.callbacks import Callbacks
 from policyline.rllib_core.training.spec import Spec
 
 
@@ -26,6 +28,7 @@ class Subjects:
     algorithms: dict[str, Algorithm]
     seats: dict[str, Seats]
     dataset: Dataset | None
+    callbacks: list[Callbacks]
 
 
 def build_subjects(spec: Spec) -> Subjects:
@@ -47,7 +50,7 @@ def build_subjects(spec: Spec) -> Subjects:
         network = (spec.policies[name].network if spec.policies else None) or spec.network
         blueprint = Blueprint(spec.algorithm, network, own.observation_space, own.action_space)
         algorithms[name] = blueprint.build(int(stream(spec.seed, f"weights of {name}").integers(2**62)))
-    return Subjects(algorithms, seats, dataset)
+    return Subjects(algorithms, seats, dataset, [import_named(name, Callbacks)() for name in spec.callbacks])
 
 
 def check_resources(spec: Spec) -> None:

@@ -33,15 +33,15 @@ class Metrics:
     def add(self, ticket: Ticket, outcome: Outcome) -> None:
         for stage, seconds in {**ticket.seconds, "all_reduce": outcome.all_reduce_seconds}.items():
             self.seconds[stage] += seconds
-            self._mean(f"iteration_seconds/{stage}", seconds)
-        self._mean("pipeline/lag", ticket.lag)
-        self._mean("pipeline/queue_depth", ticket.queue_depth)
+            self.mean(f"iteration_seconds/{stage}", seconds)
+        self.mean("pipeline/lag", ticket.lag)
+        self.mean("pipeline/queue_depth", ticket.queue_depth)
         for policy, learned in outcome.learned.items():
             tally = ticket.batch.tallies.get(policy, Tally())
-            self._mean(metric_name(policy, "episode/return"), tally.reward, tally.episodes)
-            self._mean(metric_name(policy, "episode/length"), tally.steps, tally.episodes)
+            self.mean(metric_name(policy, "episode/return"), tally.reward, tally.episodes)
+            self.mean(metric_name(policy, "episode/length"), tally.steps, tally.episodes)
             for name, value in learned.stats.items():
-                self._mean(metric_name(policy, f"learn/{name}"), value * learned.updates, learned.updates)
+                self.mean(metric_name(policy, f"learn/{name}"), value * learned.updates, learned.updates)
             counts = {
                 "updates": learned.updates,
                 "skipped_updates": learned.skipped,
@@ -66,7 +66,7 @@ class Metrics:
         # Points thin out as a run goes on, so that a long one stores about as many as a short one.
         self._steps, self._since, self._due = 0, now, now + max(0.5, (now - self._began) / 20)
 
-    def _mean(self, name: str, total: float, weight: float = 1.0) -> None:
+    def mean(self, name: str, total: float, weight: float = 1.0) -> None:
         entry = self._sums[name]
         entry[0] += total
         entry[1] += weight

@@ -80,6 +80,7 @@ class Spec(Settings):
     algorithm: AnyAlgorithm = PPOConfig()
     network: NetworkConfig = NetworkConfig()
     policies: dict[Name, PolicyConfig] = Field({}, description="With several agents, who controls which.")
+    callbacks: tuple[str, ...] = Field((), description="Subclasses of `Callbacks`, each as `module:Class`.")
     resources: ResourcesConfig = ResourcesConfig()
     round: RoundConfig = RoundConfig()
     evaluation: EvaluationConfig = EvaluationConfig()

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -122,6 +123,8 @@ class Trainer:
         self._connect(source, learners)
         self.modes = learners.verify()
         self.metrics.seconds["compile"] += time.perf_counter() - began
+        for callbacks in self.subjects.callbacks:
+            callbacks.on_start(self.steps)
         self.metrics.begin()
 
     def next_round(self) -> Round:
@@ -206,6 +209,10 @@ class Trainer:
     def _on_iteration(self, ticket: Ticket, outcome: Outcome) -> None:
         assert self.pipeline
         self.iteration, self.steps = ticket.iteration + 1, ticket.step + ticket.batch.steps
+        for callbacks, (policy, learned) in product(self.subjects.callbacks, outcome.learned.items()):
+            custom = callbacks.on_iteration(policy, self.steps, ticket.batch.rollouts[policy], learned)
+            for name, value in (custom or {}).items():
+                self.metrics.mean(metric_name(policy, f"custom/{name}"), value)
         self.metrics.add(ticket, outcome)
         if self.selection.is_due(ticket.step, self.steps):
             began = time.perf_counter()
@@ -217,6 +224,8 @@ class Trainer:
         assert self.pipeline
         self.metrics.flush(self.steps)
         self.modes = self.pipeline.learners.verify()
+        for callbacks in self.subjects.callbacks:
+            callbacks.on_round_end(self.steps)
 
 
 def _own_modules(spec: Spec) -> list[Path]:

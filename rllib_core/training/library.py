@@ -1,0 +1,231 @@
+"""A policy that acts and learns on NumPy data, under the method names that RLlib's users know."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from policyline.rllib_core.algorithms.blueprint import Blueprint, parse_algorithm
+from policyline.rllib_core.algorithms.saved import load_policy, save_policy
+from policyline.rllib_core.batch.rows import SampleBatch, episode_starts
+from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.export.files import export
+from policyline.rllib_core.learning.held_out import as_rollout
+from policyline.rllib_core.learning.manual import ManualLearner, Result
+from policyline.rllib_core.learning.tracing import Mode
+from policyline.rllib_core.ops.conversion import to_arrays, to_tensors
+from policyline.rllib_core.ops.seeding import stream
+from policyline.rllib_core.policy.networks import NetworkConfig
+from policyline.rllib_core.policy.spaces import Leaf, flatten, nest
+
+Arguments, Returned = ParamSpec("Arguments"), TypeVar("Returned")
+Arrays = dict[str, np.ndarray]
+
+
+def _locked(
+    method: Callable[Concatenate["TrainablePolicy", Arguments], Returned],
+) -> Callable[Concatenate["TrainablePolicy", Arguments], Returned]:
+    @wraps(method)
+    def call(self: "TrainablePolicy", /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        with self._lock, torch.no_grad():
+            return method(self, *arguments, **options)
+
+    return call
+
+
+class TrainablePolicy:
+    """Batches are dicts of arrays under the names of logged data. Any thread may call any method at any time.
+
+    Schedules run over `total_steps` rows acted on. What a method returns is a copy.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        algorithm: Any = "ppo",
+        network: Mapping[str, Any] | NetworkConfig | None = None,
+        *,
+        seed: int = 0,
+        total_steps: int = 100_000,
+        device: str = "cpu",
+        mode: Mode = "eager",
+    ) -> None:
+        if device.startswith("cuda") and not torch.cuda.is_available():
+            raise InputError(f"device is {device}, but torch finds no GPU")
+        settings = parse_algorithm(algorithm), NetworkConfig.model_validate(network or {})
+        self.algorithm = Blueprint(*settings, observation_space, action_space).build(seed).to(device)
+        self.policy = self.algorithm.policy
+        self.seed, self.total_steps, self.timestep = seed, total_steps, 0
+        self._learner = ManualLearner(self.algorithm, seed, mode)
+        self._slots: dict[int, SampleBatch] = {}
+        self._lock = threading.RLock()
+
+    @classmethod
+    def load(cls, folder: Path | str, **options: Any) -> "TrainablePolicy":
+        """From `save`, or from the `policies/<id>` folder of a checkpoint."""
+        saved = load_policy(folder)
+        policy = cls(saved.policy.observation_space, saved.policy.action_space, saved.config, saved.network, **options)
+        policy.algorithm.load_state_dict(saved.state_dict())
+        return policy
+
+    def is_recurrent(self) -> bool:
+        return self.policy.memory is not None
+
+    def get_initial_state(self) -> np.ndarray:
+        """One row of memory at the start of an episode. It is empty for a policy with none."""
+        return np.zeros(self.policy.state_size, np.float32)
+
+    @_locked
+    def compute_actions(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
+        """Actions, next memory (or None) and extras for a batch of observations, nested as their space is."""
+        policy = self.policy
+        columns = self._leaves(policy.obs_leaves, obs)
+        noise = None
+        if explore:
+            policy.exploration.advance(self.timestep, self.total_steps)
+            noise = to_tensors(policy.draw_noise(stream(self.seed, "act", self.timestep), columns.rows), policy.device)
+            self.timestep += columns.rows
+        outputs = to_arrays(policy(columns, self._state(state, columns.rows), noise))
+        action = nest(
+            policy.action_space, {leaf.name: outputs.pop(leaf.name) for leaf in policy.action_leaves}, "action"
+        )
+        return action, outputs.pop("state", None), outputs
+
+    def compute_single_action(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
+        """`compute_actions` without the batch axis."""
+        policy = self.policy
+        batch = {name: value[None] for name, value in flatten(policy.obs_leaves, obs).items()}
+        batched = nest(policy.observation_space, batch, "obs")
+        action, state, extras = self.compute_actions(batched, None if state is None else [state], explore)
+        single = {name: value[0] for name, value in flatten(policy.action_leaves, action).items()}
+        extras = {name: value[0] for name, value in extras.items()}
+        return nest(policy.action_space, single, "action"), None if state is None else state[0], extras
+
+    @_locked
+    def compute_log_likelihoods(self, actions: Any, obs: Any, state: Any = None) -> np.ndarray:
+        """The log-probability that exploring gives to each action, in the environment's units."""
+        policy, columns = self.policy, self._leaves(self.policy.obs_leaves, obs)
+        parameters = policy.parameterize(policy.advance(columns, self._state(state, columns.rows))[0], columns)
+        return to_arrays(policy.log_prob(parameters, self._leaves(policy.action_leaves, actions)))
+
+    @_locked
+    def postprocess_trajectory(self, batch: Mapping[str, Any], update_statistics: bool = True) -> Arrays:
+        """Steps in order, of one episode or several, with what the loss needs added: advantages, discounts."""
+        rows = self._columns(batch)
+        needed = [leaf.name for leaf in self.policy.obs_leaves + self.policy.action_leaves]
+        needed += [f"next_{leaf.name}" for leaf in self.policy.obs_leaves] + ["reward", "terminated", "truncated"]
+        if missing := [name for name in needed if name not in rows]:
+            raise InputError(f"the batch has no {', '.join(missing)}")
+        rows.update(reward=rows["reward"].float(), **rows.under("terminated", "truncated").map(Tensor.bool))
+        rows["first"] = episode_starts(rows)
+        rollout = as_rollout(self.policy, rows)
+        if update_statistics:
+            self.algorithm.observe(rollout)
+        return to_arrays(self.algorithm.postprocess(rollout))
+
+    @_locked
+    def learn_on_batch(self, batch: Mapping[str, Any]) -> Result:
+        """One update on all the rows of a postprocessed batch."""
+        return self._learner.learn(self._columns(batch), self.timestep, self.total_steps)
+
+    @_locked
+    def compute_gradients(self, batch: Mapping[str, Any]) -> tuple[Arrays, dict[str, float]]:
+        """Each parameter's unclipped gradient, by name, and the losses' statistics. Nothing changes."""
+        gradients, stats = self._learner.gradients(self._columns(batch), self.timestep, self.total_steps)
+        return to_arrays(gradients), stats
+
+    @_locked
+    def apply_gradients(self, gradients: Mapping[str, Any]) -> Result:
+        """Clips and steps every optimizer. A missing gradient counts as zero."""
+        return self._learner.apply(to_tensors(gradients, self.policy.device), self.timestep, self.total_steps)
+
+    @_locked
+    def load_batch_into_buffer(self, batch: Mapping[str, Any], buffer_index: int = 0) -> int:
+        """Copies a postprocessed batch to a slot on the device. Gives its rows."""
+        self._slots[buffer_index] = self._columns(batch).map(torch.clone)
+        return self._slots[buffer_index].rows
+
+    @_locked
+    def get_num_samples_loaded_into_buffer(self, buffer_index: int = 0) -> int:
+        return self._slots[buffer_index].rows if buffer_index in self._slots else 0
+
+    @_locked
+    def learn_on_loaded_batch(self, offset: int = 0, buffer_index: int = 0) -> Result:
+        """One update on up to `minibatch_size` rows of a slot, from `offset`."""
+        if not 0 <= offset < self.get_num_samples_loaded_into_buffer(buffer_index):
+            raise InputError(f"buffer {buffer_index} has no row {offset}")
+        rows = self._slots[buffer_index].take(slice(offset, offset + self.algorithm.config.minibatch_size))
+        return self._learner.learn(rows, self.timestep, self.total_steps)
+
+    @_locked
+    def get_weights(self) -> Arrays:
+        """All networks and normalisers."""
+        return to_arrays(self.algorithm.state_dict())
+
+    @_locked
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        self.algorithm.load_state_dict(to_tensors(weights))
+
+    @_locked
+    def get_state(self) -> Arrays:
+        """Weights, optimizers and the counters from which schedules and random streams follow."""
+        counters = {"seed": np.array(self.seed), "timestep": np.array(self.timestep)}
+        return to_arrays(self._learner.optimization.state_dict()) | counters
+
+    @_locked
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._learner.optimization.load_state_dict(to_tensors(state))
+        self.seed, self.timestep = int(state["seed"]), int(state["timestep"])
+        self._learner.seed = self.seed
+
+    @_locked
+    def save(self, folder: Path | str) -> None:
+        """The settings, networks and normalisers, which `load` and the command line's MODEL both take."""
+        save_policy(self.algorithm, folder)
+
+    @_locked
+    def export_model(self, folder: Path | str, opset: int = 17) -> Any:
+        """Writes ONNX, TorchScript and `torch.export` files, each reloaded and compared with this policy."""
+        on_cpu = Blueprint.of(self.algorithm).build()
+        on_cpu.load_state_dict(self.algorithm.state_dict())
+        return export(on_cpu.policy, Path(folder), opset=opset)
+
+    def _leaves(self, leaves: list[Leaf], value: Any) -> SampleBatch:
+        try:
+            return self._columns(flatten(leaves, value))
+        except (KeyError, IndexError) as error:
+            raise InputError(f"the input has no {error}; it needs {', '.join(leaf.name for leaf in leaves)}") from error
+
+    def _columns(self, batch: Mapping[str, Any]) -> SampleBatch:
+        leaves = {leaf.name: leaf for leaf in self.policy.obs_leaves + self.policy.action_leaves}
+        arrays = {}
+        for name, value in to_arrays(dict(batch)).items():
+            array = np.asarray(value)
+            if leaf := leaves.get(name.removeprefix("next_")):
+                if array.ndim == 0 or array.shape[1:] != leaf.shape:
+                    raise InputError(f"{name} has shape {array.shape}, but needs a batch axis and then {leaf.shape}")
+                array = array.astype(leaf.dtype, copy=False)
+            elif name in ("episode_id", "agent_id"):
+                array = np.unique(array, return_inverse=True)[1]
+            if array.dtype.kind in "biuf":
+                arrays[name] = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        if len({len(array) for array in arrays.values()}) != 1 or not len(next(iter(arrays.values()))):
+            raise InputError(
+                f"columns need the same, non-zero number of rows: { {k: len(v) for k, v in arrays.items()} }"
+            )
+        return SampleBatch(to_tensors(arrays, self.policy.device))
+
+    def _state(self, state: Any, rows: int) -> Tensor | None:
+        if not self.policy.memory:
+            return None
+        array = np.zeros((rows, self.policy.state_size), np.float32) if state is None else np.asarray(state, np.float32)
+        if array.shape != (rows, self.policy.state_size):
+            raise InputError(f"state has shape {array.shape}, not {(rows, self.policy.state_size)}")
+        return to_tensors(array, self.policy.device)
