@@ -60,7 +60,7 @@ def value_on_logs(
     fit = FittedQ.fit(steps, gamma, horizon)
     fitted = _fitted_value(features, seen, steps, fit, survey, counts)
     if dataset.episodes < MIN_EPISODES:
-        fitted.doubts.insert(0, f"the logs hold {dataset.episodes} episodes, and {MIN_EPISODES} are needed")
+        fitted.doubts.insert(0, f"the logs hold only {dataset.episodes} of the {MIN_EPISODES} episodes needed")
     if obstacle := _why_no_weights(target, dataset):
         return replace(fitted, notes=[f"Importance sampling and doubly robust are left out: {obstacle}."])
 
@@ -88,7 +88,9 @@ def _fitted_value(
     features: Features, seen: Seen, steps: Transitions, fit: FittedQ, survey: Survey, counts: np.ndarray
 ) -> Valuation:
     """FQE alone. Its interval adds what unsupported steps could earn, and what the size of cells changes."""
-    value, horizon = fit.value(steps), len(fit.weights) - 1
+    horizon = len(fit.weights) - 1
+    least, most = np.multiply(survey.reward_range, np.sum(fit.gamma ** np.arange(horizon))).tolist()
+    value = min(max(fit.value(steps), least), most)
     influence, leverage = fit.influence(steps)
     by_group = np.bincount(np.repeat(survey.group, seen.episodes.lengths), influence, survey.groups)
     chance, steps_lost = strays(steps, fit.gamma, horizon)
@@ -117,7 +119,6 @@ def _fitted_value(
         # A drift slower than a cell's width is invisible at any resolution, and can end an episode early.
         drift = features.blur**0.5 * abs(value) * (horizon > 1)
         estimate = replace(estimate, slack=estimate.slack + max(drift - disagreement, 0.0))
-    least, most = np.multiply(survey.reward_range, np.sum(fit.gamma ** np.arange(horizon))).tolist()
     return Valuation({"fqe": estimate}, "fqe", horizon, max(1 - chance, 0.0), None, doubts, [], (least, most))
 
 
@@ -139,6 +140,9 @@ def _with_weights(fitted: Valuation, tally: Tally, counts: np.ndarray, cut_short
 
     # The mean weight estimates the covered share without any model. The cells decide within its bounds.
     least, most = tally.mean_weight(counts).uncertain().bounds(0.999)
+    if least > 1 / MIN_COVERAGE:
+        doubt = f"the mean weight is at least {least:.3g} and should be 1, so the logged probabilities are wrong"
+        return replace(result, doubts=[*result.doubts, doubt])
     coverage = min(max(fitted.coverage, least), most, 1.0)
     if coverage < MIN_COVERAGE:
         doubts = result.doubts or [f"the logs cover only {coverage:.0%} of what the policy does"]

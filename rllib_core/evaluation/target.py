@@ -14,6 +14,7 @@ from policyline.rllib_core.evaluation.cells import Cells
 from policyline.rllib_core.evaluation.fitted_q import Transitions
 from policyline.rllib_core.evaluation.survey import chunks
 from policyline.rllib_core.offline.episodes import Columns, Episodes, concatenate, take
+from policyline.rllib_core.policy.distributions import ClippedGaussian, Continuous
 from policyline.rllib_core.policy.policy import Policy
 
 MAX_SOFT_FEATURES = 600
@@ -90,7 +91,20 @@ class Target:
         else:
             same = _action_points(self.choose(parameters)) == _action_points(actions)
             log_prob = np.where(same.all(axis=1), 0.0, -np.inf)
-        return log_prob - seen.episodes.columns["action_logp"]
+        log_ratio = log_prob - seen.episodes.columns["action_logp"]
+        # A clipping logger gives a bound a probability, and against that a density counts for nothing.
+        # Equal numbers mean that this same policy wrote the row, and rounding put it on the bound.
+        log_ratio[self._on_massless_bound(parameters, actions) & (np.abs(log_ratio) > 1e-3)] = -np.inf
+        return log_ratio
+
+    def _on_massless_bound(self, parameters: torch.Tensor, actions: Columns) -> np.ndarray:
+        found = np.zeros(len(parameters), bool)
+        exploring, _ = self.policy.exploration.behaviour(self.policy.distribution, parameters[:1])
+        for part in exploring.parts:
+            if isinstance(part, Continuous) and not isinstance(part, ClippedGaussian):
+                values, low, high = actions[part.leaf.name].reshape(len(found), -1), part.low.numpy(), part.high.numpy()
+                found |= (((values <= low) | (values >= high)) & (low < high)).any(axis=1)
+        return found
 
     def actions(self, columns: Columns) -> Columns:
         return {leaf.name: columns[leaf.name] for leaf in self.policy.action_leaves}

@@ -95,3 +95,17 @@ def test_on_logs_a_policy_ties_with_itself(tmp_path):
     dataset = dataset_of(mdp.log(mdp.uniform(), 300, seed=0), tmp_path, policy)
     comparison = compare_on_logs(policy, policy, dataset, CONFIG, PromotionConfig())
     assert (comparison.verdict, comparison.difference.value) == ("inconclusive", 0)
+
+
+@quick_and_full(10, 500)
+def test_on_logs_a_challenger_that_fails_badly_in_one_episode_of_fifty_is_seldom_promoted(tmp_path, trials):
+    mdp = Mdp.random(horizon=1)
+    challenger, champion = (table_policy(mdp.favouring([action] * 5)) for action in (0, 1))
+    promoted = 0
+    for seed in range(trials):
+        log = mdp.log(mdp.uniform(), 2000, seed)
+        fails = np.random.default_rng([seed, 1]).random(2000) < 0.02
+        log["reward"] = np.where(log["action"] == 0, 500.0 * ~fails, 490.0)
+        dataset = dataset_of(log, tmp_path / str(seed), challenger)
+        promoted += compare_on_logs(challenger, champion, dataset, CONFIG, PromotionConfig()).verdict == "promoted"
+    assert promoted / trials <= 0.05 + 2 * (0.05 * 0.95 / trials) ** 0.5

@@ -210,3 +210,19 @@ def test_states_too_varied_for_the_logs_make_the_fitted_q_unreliable(tmp_path):
     found = evaluate(policy, dataset_of(log, tmp_path, policy))
     assert not found.reliable
     assert "too varied" in found.doubts[-1]
+
+
+def test_logged_probabilities_that_cannot_be_right_make_the_result_unreliable(tmp_path):
+    policy = table_policy([[0.5, 0.5]])
+    log = logged([[(0, arm, arm, 0.1)] for arm in (0, 1)] * 50)
+    found = evaluate(policy, dataset_of(log, tmp_path, policy))
+    assert not found.reliable
+    assert "logged probabilities are wrong" in found.doubts[0]
+
+
+def test_actions_clipped_to_a_bound_count_for_nothing_against_a_policy_that_never_reaches_it(tmp_path):
+    actions = spaces.Box(-1, 1, (1,))
+    policy, log = uniform_policy(STATES, actions), steering_log(untrained(STATES, actions), 4000, length=1)
+    found = evaluate(policy, dataset_of(log, tmp_path, policy))
+    assert values(found) == pytest.approx(dict.fromkeys(EVERY, 0.25), rel=0.06)
+    assert found.reliable
