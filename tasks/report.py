@@ -113,8 +113,9 @@ def _clip(spec: Spec, checkpoint_uri: str, policy_id: str) -> Iterator[str]:
 
 
 def _time(seconds: Mapping[str, float]) -> Iterator[str]:
+    spent = {stage: value for stage, value in seconds.items() if value}
     yield "## Time per stage"
-    yield _chart("Seconds spent in each stage", charts.bars(seconds))
+    yield _chart("Seconds spent in each stage", charts.bars(spent))
     yield "Sample, load and learn run side by side, so their times may overlap."
 
 

@@ -13,9 +13,7 @@ Reason = Annotated[str, typer.Option(help="Why, recorded in the registry.", show
 
 
 def export(
-    model: Annotated[
-        str, typer.Argument(help="A URI such as models:/NAME@champion or runs:/ID, or a folder.")
-    ],
+    model: Annotated[str, typer.Argument(help="A URI such as models:/NAME@champion or runs:/ID, or a folder.")],
     out: Annotated[Path, typer.Option(help="The folder to write to.")],
     opset: Annotated[int | None, typer.Option(help="The ONNX opset. The default is the spec's.")] = None,
     policy: Annotated[str | None, typer.Option(help="Which of a checkpoint's policies.")] = None,
@@ -66,9 +64,7 @@ def _describe(result: Mapping[str, Any]) -> str:
     for version in result["versions"]:
         held_by = " ".join(f"@{a}" for a in ("champion", "challenger") if result[a] == version["version"])
         lines.append(f"{version['model_uri']}  {held_by}  (run {version['run_id']})")
-        lines += [
-            f"  {entry['time']}  {entry['action']}: {entry['reason']}" for entry in version["decisions"]
-        ]
+        lines += [f"  {entry['time']}  {entry['action']}: {entry['reason']}" for entry in version["decisions"]]
     if result["held"]:
         lines.append(f"@champion was {result['held']}, and stays put until `policyline promote`.")
     return "\n".join(lines)

@@ -100,9 +100,7 @@ class ServedPolicy:
         self._fetches = [output["name"] for output in outputs]
         self._outputs = ["state" if name == "next_state" else name for name in self._fetches]
         self._floats = [i for i, output in enumerate(outputs) if output["dtype"].startswith("float")]
-        self._labels = {
-            output["name"]: np.array(output["labels"]) for output in outputs if "labels" in output
-        }
+        self._labels = {output["name"]: np.array(output["labels"]) for output in outputs if "labels" in output}
         self._gumbels, self._normals = interface["noise"]["gumbels"], interface["noise"]["normals"]
         self._random = np.random.default_rng()
         self._greedy = self._open("policy.onnx")

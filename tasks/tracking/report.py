@@ -14,7 +14,7 @@ body {{ max-width: 660px; margin: 1.5em auto; padding: 0 1em }}
 h1 {{ font-size: 1.5em }} h2 {{ font-size: 1.15em; margin: 1.6em 0 .4em }} img {{ max-width: 100% }}
 table {{ border-collapse: collapse }}
 th, td {{ padding: .25em 1.5em .25em 0; border-bottom: 1px solid #e2e8f0; text-align: left }}
-pre {{ background: #f1f5f9; padding: .8em; border-radius: 6px; overflow-x: auto }}
+pre {{ background: #f1f5f9; padding: .8em; border-radius: 6px; font-size: 13px; white-space: pre-wrap }}
 </style></head><body>
 {}</body></html>
 """
@@ -22,9 +22,7 @@ pre {{ background: #f1f5f9; padding: .8em; border-radius: 6px; overflow-x: auto 
 
 def metric_points(run_id: str, key: str) -> dict[int, float]:
     """A metric by step. Where a resumed run repeated a step, the later value stands."""
-    history = sorted(
-        client().get_metric_history(run_id, key), key=lambda point: (point.step, point.timestamp)
-    )
+    history = sorted(client().get_metric_history(run_id, key), key=lambda point: (point.step, point.timestamp))
     return {point.step: point.value for point in history}
 
 

@@ -57,9 +57,7 @@ def judge(name: str, version: int, compare: Callable[[int | None], Mapping[str, 
     return _judgements(name, version)[-1]
 
 
-def _settle(
-    name: str, version: int, comparisons: Mapping[int | None, Mapping[str, Any]], lock: ModelLock
-) -> None:
+def _settle(name: str, version: int, comparisons: Mapping[int | None, Mapping[str, Any]], lock: ModelLock) -> None:
     model = require_model(name)
     champion = aliased(model, CHAMPION)
     if champion == version:

@@ -12,9 +12,7 @@ from policyline.rllib_core.policy.spaces import flatten
 VECTOR = spaces.Box(-np.inf, np.inf, (4,))
 
 
-def build_policy(
-    observation_space=VECTOR, action_space=None, exploration=None, kind=Policy, head=(), **network
-):
+def build_policy(observation_space=VECTOR, action_space=None, exploration=None, kind=Policy, head=(), **network):
     torch.manual_seed(0)
     config = NetworkConfig(**{"hidden": (32, 32), "activation": "tanh", **network})
 

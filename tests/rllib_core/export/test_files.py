@@ -89,9 +89,7 @@ def test_memory_is_carried_and_only_the_reset_row_loses_it(tmp_path, memory):
 
 def test_each_key_is_a_named_input_of_its_raw_dtype_in_any_order(tmp_path):
     three = spaces.Box(-1, 1, (3,))
-    space = spaces.Dict(
-        img=spaces.Box(0, 255, (40, 40, 3), np.uint8), a=three, b=three, mode=spaces.Discrete(4)
-    )
+    space = spaces.Dict(img=spaces.Box(0, 255, (40, 40, 3), np.uint8), a=three, b=three, mode=spaces.Discrete(4))
     policy = build_policy(space, TORQUE)
     inputs = observations(policy, 5)
 

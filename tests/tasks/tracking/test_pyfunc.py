@@ -18,9 +18,7 @@ OBSERVATION = spaces.Dict(
     city=Categories(["Oslo", "Tōkyō"]),
     action_mask=spaces.MultiBinary(5),
 )
-ACTION = spaces.Dict(
-    offer=Categories(["none", "10%", "20%"]), send=spaces.Discrete(2), price=spaces.Box(3, 5, (1,))
-)
+ACTION = spaces.Dict(offer=Categories(["none", "10%", "20%"]), send=spaces.Discrete(2), price=spaces.Box(3, 5, (1,)))
 REQUEST = {
     "obs.x": [[0.1, 2, -3, 0.4]],
     "obs.mode": [-1],
@@ -61,10 +59,7 @@ def test_lists_and_text_go_in_and_text_comes_out(policy, model):
 @pytest.mark.parametrize(
     "same",
     [
-        {
-            name: np.array(value, None if name == "obs.city" else np.float64)
-            for name, value in REQUEST.items()
-        },
+        {name: np.array(value, None if name == "obs.city" else np.float64) for name, value in REQUEST.items()},
         REQUEST | {"obs.action_mask": [[True, False, True, True, True]]},
         {"obs": {name[4:]: value for name, value in REQUEST.items() if name != "state"}, "state": [[0] * 4]},
         pd.DataFrame(REQUEST),
