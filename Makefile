@@ -20,7 +20,7 @@ lint: .venv/.development
 	PYTHONPATH=infra/typing $(BIN)/lint-imports
 
 benchmark: .venv/.development
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/training.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

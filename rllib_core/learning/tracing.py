@@ -31,9 +31,9 @@ def trace(function: Program) -> tuple[fx.GraphModule, list[Tensor]]:
     """Runs `function` once. Gives its operations as a graph, and the tensors that it touched as the inputs."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    def with_output() -> Tensor:
+    def with_output() -> tuple[Tensor]:
         function()
-        return torch.zeros(())
+        return (torch.zeros(()),)
 
     with TRACING:
         module = make_fx(with_output)()

@@ -23,13 +23,16 @@ def actions_of(space: spaces.Space, columns: Arrays) -> Sequence[Any]:
 
 
 class PlainEnvs(Envs):
-    """An environment is reset in the step that ends its episode. `offset` numbers the first in messages."""
+    """An environment is reset in the step that ends its episode.
 
-    def __init__(self, envs: Sequence[gymnasium.Env], offset: int = 0) -> None:
+    `offset` numbers the first in messages, and `now` is where results go.
+    """
+
+    def __init__(self, envs: Sequence[gymnasium.Env], offset: int = 0, now: Transition | None = None) -> None:
         self.envs, self.count, self.offset = list(envs), len(envs), offset
         self._seats = Seats(envs[0].observation_space, envs[0].action_space)
         self.seats = {DEFAULT_POLICY: self._seats}
-        self._now = Transition.blank(self._seats, self.count)
+        self._now = now or Transition.blank(self._seats, self.count)
 
     def reset(self, seeds: Sequence[int], once: bool = False) -> dict[str, Arrays]:
         self._once, self.finished = once, np.zeros(self.count, bool)

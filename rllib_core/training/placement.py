@@ -17,6 +17,8 @@ from policyline.rllib_core.training.spec import Spec
 
 # The planned updates at which tracing, then a cold compile, pay for themselves.
 _TRACE_FROM, _COMPILE_FROM = 2_000, 20_000
+_HELPERS_FROM = 200_000
+"""The steps at which starting processes to step environments pays for itself."""
 _WORK_PER_THREAD = 2_000_000
 """Parameters × rows in an update below which one more thread costs more than it saves."""
 
@@ -28,6 +30,7 @@ class Placement:
     mode: Mode
     threads: int
     remote_learners: bool
+    env_processes: int
 
 
 def needs_ray(spec: Spec) -> bool:
@@ -73,4 +76,8 @@ def place(spec: Spec, algorithms: Iterable[Algorithm], ray: Any) -> Placement:
         mode = "eager"
     else:
         mode = "compiled" if updates >= _COMPILE_FROM and can_compile() else "traced"
-    return Placement(device, acting, mode, threads if device == "cpu" else 1, remote)
+    helpers = resources.env_processes
+    if helpers is None:
+        helpers = share - 1 if spec.total_steps >= _HELPERS_FROM and os.name == "posix" else 0
+    helpers = min(helpers, spec.env.num_envs - 1) if spec.env else 0
+    return Placement(device, acting, mode, threads if device == "cpu" else 1, remote, helpers)

@@ -31,6 +31,12 @@ class ResourcesConfig(Settings):
         description="How updates run. `auto` chooses by the planned work and whether there is a compiler.",
     )
     threads: int | None = Field(None, gt=0, description="For each learner. The default goes by the work in an update.")
+    env_processes: int | None = Field(
+        None,
+        ge=0,
+        le=256,
+        description="Helpers that step plain envs beside an in-process sampler. The default is one for each spare core in runs of 200,000 steps or more.",
+    )
     sampler_timeout: float = Field(600, gt=0, description="Seconds that a sampler actor may take over one rollout.")
     device_megabytes: float | None = Field(
         None,

@@ -25,6 +25,7 @@ from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.sampling.actor import weights_of
 from policyline.rllib_core.sampling.factory import make_envs
 from policyline.rllib_core.sampling.pool import SamplerPool
+from policyline.rllib_core.sampling.processes import spread
 from policyline.rllib_core.sampling.sampler import Sampler, SamplerSetup
 from policyline.rllib_core.training.check import build_subjects, check_resources
 from policyline.rllib_core.training.checkpoint import Checkpoint
@@ -171,7 +172,7 @@ class Trainer:
             return SamplerPool(self._ray, blueprints, frozen, spec.env, setup, *limits)
         pinned = self.placement.device == "cuda" and not self.placement.remote_learners
         setup = SamplerSetup(spec.seed, length, count, 0, True, self._lag + 1, pinned, self.placement.acting_device)
-        return Sampler(policies, make_envs(spec.env, count), setup)
+        return Sampler(policies, spread(make_envs(spec.env, count), spec.env, self.placement.env_processes), setup)
 
     def _start_learners(self) -> LearnerHost | LearnerGroup:
         spec, placement = self.spec, self.placement

@@ -1,0 +1,29 @@
+"""The training workloads, in policyline's words. Each peer's script translates them."""
+
+
+def _ppo(env, envs, rollout, minibatch, epochs, steps, **network):
+    settings = {"kind": "ppo", "rollout_length": rollout, "minibatch_size": minibatch, "epochs": epochs}
+    peers = ["sb3-contrib"] if network.get("memory") else ["sb3", "sbx", "rllib"]
+    return _workload(env, envs, settings, {"hidden": [64, 64], **network}, steps, peers)
+
+
+def _replay(kind, env, envs, rollout, minibatch, updates, steps, hidden, **more):
+    settings = {"kind": kind, "rollout_length": rollout, "minibatch_size": minibatch, "updates": updates}
+    settings |= {"capacity": 100_000, "learning_starts": 0, **more}
+    return _workload(env, envs, settings, {"hidden": hidden}, steps, ["sb3", "sbx"])
+
+
+def _workload(env, envs, algorithm, network, steps, peers):
+    spec = {"env": {"id": env, "num_envs": envs}, "algorithm": algorithm, "network": network, "total_steps": steps}
+    return {"spec": spec, "peers": peers}
+
+
+WORKLOADS = {
+    "A": _ppo("CartPole-v1", 8, 32, 256, 20, 256_000),
+    "B": _ppo("CartPole-v1", 64, 128, 2048, 4, 1_638_400),
+    "C": _ppo("HalfCheetah-v5", 8, 256, 64, 10, 204_800),
+    # The peers' DQN is not double, and moves its target once between bursts of updates.
+    "D": _replay("dqn", "CartPole-v1", 1, 256, 64, 128, 51_200, [256, 256], double=False, target_interval=128),
+    "E": _replay("sac", "Pendulum-v1", 1, 1, 256, 1, 2_500, [256, 256]),
+    "R": _ppo("CartPole-v1", 8, 32, 256, 10, 102_400, memory="lstm", memory_size=64, sequence_length=32),
+}
