@@ -10,6 +10,7 @@ from prefect.events import DeploymentEventTrigger
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.callables import ParameterSchema
 
 from policyline import flows
 from policyline.flows.definition import CODE_VARIABLE, prefect_server
@@ -25,9 +26,21 @@ SILENCE = timedelta(seconds=4 * HEARTBEAT_SECONDS)
 _SIGNS_OF_LIFE = ("heartbeat", "Completed", "Skipped", "Failed", "Cancelled", "Crashed", "Suspended")
 
 
+class _Form(ParameterSchema):
+    """Prefect's own schema lets a misspelt parameter through, to fail only once a process has started."""
+
+    additionalProperties: bool = False
+
+
 def _deployment(flow: Flow[..., Any], name: str, **options: Any) -> RunnerDeployment:
     # By module, not by file: the worker's copy of policyline is somewhere else.
-    return RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **options)
+    deployment = RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **options)
+    form = _Form(**flow.parameters.model_dump())
+    # The two that take some knowledge go below the plain fields.
+    for position, field in enumerate(("overrides", "spec"), len(form.properties)):
+        form.properties.get(field, {})["position"] = position
+    deployment._parameter_openapi_schema = form
+    return deployment
 
 
 def _schedules(spec: Spec, active: bool) -> list[Schedule]:

@@ -9,6 +9,7 @@ from prefect.exceptions import TerminationSignal
 
 from policyline.flows.progress import Progress
 from policyline.rllib_core.errors import InputError, TrainingError
+from policyline.rllib_core.learning.group import LearnerLostError
 from policyline.rllib_core.training.trainer import Trainer
 from policyline.tasks.checkpoint import checkpoint
 from policyline.tasks.learn import learn
@@ -29,9 +30,13 @@ def train_in_rounds(trainer: Trainer, run: TrainingRun, progress: Progress) -> N
     while not trainer.finished:
         error = _run_round(trainer, run, progress)
         if error is None:
-            failures = 0
-            _save(trainer, run)
-            continue
+            try:
+                _save(trainer, run)
+            except LearnerLostError as lost:
+                error = lost
+            else:
+                failures = 0
+                continue
         failures += 1
         latest = run.checkpoints.latest()
         if latest is None or failures > RETRIES or isinstance(error, InputError | TrainingError):

@@ -47,7 +47,7 @@ def train(
     """Trains a policy, checks its export, judges it, and registers it. Only a better one becomes champion.
 
     Args:
-        spec: The spec, or the path of its file. The fields below change single values of it.
+        spec: The spec, or the path of its file. The other parameters change single values of it.
         overrides: Any other changes, each as key.sub=value, such as env.num_envs=16.
         total_steps: How long to train: environment steps, or updates when training on logged data.
         seed: Seeds everything random. A scheduled run derives its own from this one and its time.
