@@ -32,9 +32,9 @@ def serve(listener: socket.socket, with_ui: bool) -> None:
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     _migrate(Path(os.environ["PREFECT_HOME"]))
-    app = create_app(ephemeral=not with_ui)
     # A web page could otherwise reach this server by pointing its own host name at loopback.
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    # The check wraps the app and is not added to it, because automations call the same app under another name.
+    app = TrustedHostMiddleware(create_app(ephemeral=not with_ui), allowed_hosts=["127.0.0.1", "localhost"])
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
     gc.freeze()
     gc.enable()

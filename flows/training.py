@@ -25,7 +25,7 @@ from policyline.tasks.report import write_report
 from policyline.tasks.tracking.history import record_settings, run_url
 from policyline.tasks.tracking.run import TrainingRun
 
-STAGES = ("startup", "compile", "sample", "load", "learn", "evaluate", "export", "register")
+STAGES = ("startup", "compile", "rounds", "sample", "load", "learn", "evaluate", "export", "register")
 SpecSource = Annotated[
     dict[str, Any] | Path | None,
     BeforeValidator(lambda spec: spec.model_dump(mode="json") if isinstance(spec, Spec) else spec),
@@ -51,8 +51,8 @@ def train(
         overrides: Any other changes, each as key.sub=value, such as env.num_envs=16.
         total_steps: How long to train: environment steps, or updates when training on logged data.
         seed: Seeds everything random. A scheduled run derives its own from this one and its time.
-        start_from: scratch, champion or a model URI. Empty means champion on a schedule, else scratch.
-        learning_rate: The optimizer's step size. Empty keeps the spec's, which may be a schedule.
+        start_from: scratch, champion or a model URI. None means champion on a schedule, else scratch.
+        learning_rate: The optimizer's step size. None keeps the spec's, which may be a schedule.
         gamma: The discount on future rewards, from 0 to 1.
         evaluation_episodes: How many episodes the new policy and the champion are compared on.
         resume: The id of an MLflow run to go on with from its last checkpoint.
@@ -76,7 +76,7 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
         prepare(trainer, run, parents)
         if plan.resumes:  # Only now that the trainer has accepted whatever changed.
             record_settings(run.id, spec.model_dump(mode="json"), plan.overrides)
-        with Progress(spec.name, trainer.steps, spec.total_steps) as progress:
+        with _timed(seconds, "rounds"), Progress(spec.name, trainer.steps, spec.total_steps) as progress:
             train_in_rounds(trainer, run, progress)
         steps, bottleneck = trainer.steps, trainer.bottleneck
         seconds.update(trainer.seconds)

@@ -50,7 +50,7 @@ def _summary(result: dict[str, Any]) -> str:
     for policy in result["policies"].values():
         score = "" if policy["mean_return"] is None else f", mean return {policy['mean_return']:,.1f}"
         lines += [f"{policy['model_uri']}: {policy['verdict']}{score}", f"  {policy['reason']}"]
-    times = ", ".join(f"{stage} {value:.1f}" for stage, value in result["seconds"].items())
+    times = ", ".join(f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value >= 0.05)
     model = f"models:/{result['name']}@champion" if result["verdict"] == "promoted" else result["model_uri"]
     return "\n".join(
         [

@@ -46,8 +46,8 @@ def trigger(stack, name):
     return stack.client.create_flow_run_from_deployment(deployment.id).id
 
 
-def reaches(flow_run_id, state):
-    eventually(lambda: recorded.flow_run(flow_run_id).state_name == state, seconds=400, every=0.5)
+def reaches(flow_run_id, state, seconds=90):
+    eventually(lambda: recorded.flow_run(flow_run_id).state_name == state, seconds=seconds, every=0.5)
 
 
 def flow_process(stack, flow_run_id):
@@ -103,7 +103,7 @@ def test_a_run_started_from_the_form_appears_as_a_version_in_mlflow(tmp_path, na
 
 def test_a_schedule_fires_twice_and_the_second_run_continues_with_a_new_seed(tmp_path, name):
     with up(online_spec(tmp_path, name, rounds=8, schedule={"cron": "* * * * *"})) as stack:
-        eventually(lambda: [run.info.status for run in recorded.runs(name)][:2] == ["FINISHED"] * 2, 600, 1)
+        eventually(lambda: [run.info.status for run in recorded.runs(name)][:2] == ["FINISHED"] * 2, 240, 1)
         stop(stack, signal.SIGTERM)
     first, second = recorded.runs(name)[:2]
     assert json.loads(second.data.tags["policyline.parents"]) == {"default": f"models:/{name}/1"}
@@ -112,7 +112,7 @@ def test_a_schedule_fires_twice_and_the_second_run_continues_with_a_new_seed(tmp
 
 def test_a_cancelled_run_saves_and_a_crashed_one_resumes_by_itself(tmp_path, name):
     (tmp_path / "slow").touch()
-    with up(online_spec(tmp_path, name, rounds=100)) as stack:
+    with up(online_spec(tmp_path, name, rounds=20)) as stack:
         cancelled = trigger(stack, name)
         run_id = eventually(lambda: recorded.checkpointed(name)).info.run_id
         process = flow_process(stack, cancelled)
@@ -134,7 +134,7 @@ def test_a_cancelled_run_saves_and_a_crashed_one_resumes_by_itself(tmp_path, nam
 
 def test_a_run_that_died_with_its_runner_is_resumed_when_the_stack_is_back(tmp_path, name):
     (tmp_path / "slow").touch()
-    spec = online_spec(tmp_path, name, rounds=100)
+    spec = online_spec(tmp_path, name, rounds=20)
     with up(spec) as stack:
         zombie = trigger(stack, name)
         eventually(lambda: recorded.checkpointed(name))
@@ -154,7 +154,7 @@ def test_a_run_that_died_with_its_runner_is_resumed_when_the_stack_is_back(tmp_p
 def test_a_worker_gets_the_code_and_its_successor_notices_that_it_died(tmp_path, name):
     for folder in ("server", "author", "worker"):
         (tmp_path / folder).mkdir()
-    spec = online_spec(tmp_path / "author", name, rounds=100)
+    spec = online_spec(tmp_path / "author", name, rounds=20)
     (tmp_path / "author" / "slow").touch()
 
     with up(online_spec(tmp_path / "server", "unrelated")) as stack:
@@ -185,6 +185,6 @@ def test_a_worker_gets_the_code_and_its_successor_notices_that_it_died(tmp_path,
                 process.kill()
         (tmp_path / "author" / "slow").unlink()
         with worker("second home"):
-            reaches(zombie, "Completed")
+            reaches(zombie, "Completed", seconds=240)
         assert recorded.flow_run(zombie).run_count == 2
     assert [run.info.status for run in recorded.runs(name)] == ["FINISHED"]
