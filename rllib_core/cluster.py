@@ -1,19 +1,29 @@
 """The connection to Ray: the cluster at `RAY_ADDRESS`, or a local one that stays on loopback."""
 
+import logging
 import os
+import signal
+import socket
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+
+from policyline.rllib_core.errors import InputError
 
 QUIET_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # We raise the first worker's error. Ray would print each of the others' as well.
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
 }
-LOOPBACK_ENVIRONMENT = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+_QUIET_DRIVER = {"log_to_driver": False, "logging_level": logging.WARNING}
+_CONNECT_SECONDS = 10
 
 
 class AbortedError(Exception):
@@ -26,32 +36,67 @@ def connected(modules: Sequence[Path] = ()) -> Iterator[Any]:
 
     `modules` are files and packages that a cluster's workers must be able to import.
     """
-    address = os.environ.get("RAY_ADDRESS")
-    os.environ.update(QUIET_ENVIRONMENT if address else QUIET_ENVIRONMENT | LOOPBACK_ENVIRONMENT)
+    os.environ.update(QUIET_ENVIRONMENT)
     import ray
 
     if ray.is_initialized():
         yield ray
         return
-    if address:
-        ray.init(address=address, log_to_driver=False, runtime_env={"py_modules": list(map(str, modules))})
-    else:
-        _start_local(ray)
+    address = os.environ.get("RAY_ADDRESS") or "local"
     try:
+        with _keeping_sigterm():
+            if address == "local":
+                _start_local(ray)
+            else:
+                _check_reachable(address)
+                ray.init(address=address, runtime_env={"py_modules": list(map(str, modules))}, **_QUIET_DRIVER)
         yield ray
     finally:
         ray.shutdown()
 
 
-def _start_local(ray: Any) -> None:
-    from ray._private.node import Node
+def stay_on_loopback() -> None:
+    """Nodes that this process starts from now on listen on loopback alone, and call nobody."""
+    os.environ.update(QUIET_ENVIRONMENT, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    from ray._private import node, ray_constants
 
+    # Ray read that variable when it was imported.
+    ray_constants.ENABLE_RAY_CLUSTER = False
     # Even without a dashboard Ray starts an API server, which asks the cloud metadata addresses who hosts it.
-    Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+    node.Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+
+
+def _start_local(ray: Any) -> None:
+    stay_on_loopback()
+    path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     ray.init(
         address="local",
         include_dashboard=False,
-        log_to_driver=False,
         resources={"TPU": 0},
-        runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(str(Path(p).resolve()) for p in sys.path)}},
+        runtime_env={"env_vars": {"PYTHONPATH": path}},
+        **_QUIET_DRIVER,
     )
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would go on trying for many minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("it must be HOST:PORT")
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"there is no Ray cluster at RAY_ADDRESS {address}: {error}") from error
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray replaces the handler with one that exits, which would turn a cancelled run into a crashed one."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -1,15 +1,14 @@
 """Learners as Ray actors, one for each device, joined by `torch.distributed`."""
 
-import socket
-import tempfile
+import logging
 import threading
+import time
 import uuid
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
-from pathlib import Path
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 from typing import Any
 
-import torch.distributed
 from torch import Tensor
 
 from policyline.rllib_core.batch.rollout import Rollout
@@ -18,9 +17,11 @@ from policyline.rllib_core.cluster import AbortedError
 from policyline.rllib_core.errors import InputError, TrainingError
 from policyline.rllib_core.learning.host import HostSetup, LearnerHost, Outcome
 from policyline.rllib_core.learning.ranks import Ranks
+from policyline.rllib_core.learning.rendezvous import Rendezvous
+
+logger = logging.getLogger(__name__)
 
 _PLACEMENT_SECONDS = 300
-_COLLECTIVE_TIMEOUT = timedelta(minutes=10)
 
 
 class LearnerLostError(RuntimeError):
@@ -28,68 +29,60 @@ class LearnerLostError(RuntimeError):
 
 
 class _Member:
-    def place(self) -> tuple[str, str]:
-        import ray
+    def __init__(self, meeting: str, ranks: Ranks) -> None:
+        self.rendezvous, self.ranks = Rendezvous(meeting), ranks
+        self.records: SimpleQueue[logging.LogRecord] = SimpleQueue()
+        logging.getLogger("policyline").addHandler(QueueHandler(self.records))
 
-        return socket.gethostname(), ray.util.get_node_ip_address()
+    def join(self, device: str) -> None:
+        self.rendezvous.join(self.ranks, device)
 
-    def listen(self) -> int:
-        """Opens the rendezvous on this node's cluster address alone; torch would listen on all of them."""
-        server = socket.create_server((self.place()[1], 0))
-        port = server.getsockname()[1]
-        self._listener = server.detach()
-        return port
-
-    def start(self, setup: HostSetup, ranks: Ranks, meeting: str | tuple[str, int]) -> None:
-        store: Any
-        if isinstance(meeting, str):
-            store = torch.distributed.FileStore(str(Path(tempfile.gettempdir(), meeting)), ranks.size)
-        else:
-            listener = None if ranks.rank else self._listener
-            store = torch.distributed.TCPStore(*meeting, ranks.size, not ranks.rank, master_listen_fd=listener)
-        backend = "nccl" if setup.device == "cuda" else "gloo"
-        torch.distributed.init_process_group(
-            backend, store=store, rank=ranks.rank, world_size=ranks.size, timeout=_COLLECTIVE_TIMEOUT
-        )
-        self.host = LearnerHost(setup, ranks)
+    def build(self, setup: HostSetup) -> None:
+        self.host = LearnerHost(setup, self.ranks)
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self.host, method)(*arguments)
+
+    def warnings(self) -> list[str]:
+        records = [self.records.get() for _ in range(self.records.qsize())]
+        return [record.getMessage() for record in records if record.levelno >= logging.WARNING]
 
 
 class LearnerGroup:
     """`size` hosts that act as one `LearnerHost`."""
 
     def __init__(self, ray: Any, setup: HostSetup, size: int) -> None:
-        self.ray, self.aborted = ray, threading.Event()
+        self.ray, self.aborted, self._meeting = ray, threading.Event(), uuid.uuid4().hex
         gpus = int(setup.device == "cuda")
         # A sliver of a CPU places a learner without starving Ray Data, which hangs when actors hold every core.
-        self._placement = ray.util.placement_group([{"CPU": 0.01, **({"GPU": 1} if gpus else {})}] * size)
+        # GPUs of one node have the fastest links; learners on CPUs need the cores of as many nodes as there are.
+        bundle = {"CPU": 0.01, **({"GPU": 1} if gpus else {})}
+        self._placement = ray.util.placement_group([bundle] * size, "PACK" if gpus else "SPREAD")
         self.actors: list[Any] = []
         try:
-            if not self._placement.wait(_PLACEMENT_SECONDS):
-                raise LearnerLostError(
-                    f"Ray found no room for {size} learners on {setup.device} in {_PLACEMENT_SECONDS} s"
-                )
+            deadline = time.monotonic() + _PLACEMENT_SECONDS
+            # Short waits let a signal through.
+            while not self._placement.wait(1):
+                if time.monotonic() > deadline:
+                    raise LearnerLostError(
+                        f"Ray found no room for {size} learners on {setup.device} in {_PLACEMENT_SECONDS} s"
+                    )
             for rank in range(size):
                 strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(self._placement, rank)
-                options = {
-                    "num_cpus": 0.01,
-                    "num_gpus": gpus,
-                    "max_concurrency": 2,
-                    "scheduling_strategy": strategy,
-                }
-                self.actors.append(ray.remote(_Member).options(**options).remote())
-            places = self._results([actor.place.remote() for actor in self.actors])
-            meeting: str | tuple[str, int] = f"policyline-learners-{uuid.uuid4().hex}"
-            if len(set(places)) > 1:
-                meeting = places[0][1], self._results([self.actors[0].listen.remote()])[0]
-            self._results(
-                [actor.start.remote(setup, Ranks(rank, size), meeting) for rank, actor in enumerate(self.actors)]
-            )
+                member = ray.remote(num_cpus=0.01, num_gpus=gpus, max_concurrency=2)(_Member)
+                self.actors.append(
+                    member.options(scheduling_strategy=strategy).remote(self._meeting, Ranks(rank, size))
+                )
+            self._results([actor.join.remote(setup.device) for actor in self.actors])
+            self.build(setup)
         except BaseException:
             self.close()
             raise
+
+    def build(self, setup: HostSetup) -> None:
+        """Gives the same processes new networks to learn, on the same device."""
+        shared = self.ray.put(setup)
+        self._results([actor.build.remote(shared) for actor in self.actors])
 
     def load(self, iteration: int, rollouts: Mapping[str, Sequence[Rollout]]) -> None:
         self._everyone("load", iteration, self.ray.put(rollouts))
@@ -107,7 +100,12 @@ class LearnerGroup:
         return outcomes[0]
 
     def verify(self) -> dict[str, str]:
-        return self._everyone("verify")[0]
+        """The modes in use. It also passes on what the learners have warned of, which nobody would see otherwise."""
+        modes = self._everyone("verify")[0]
+        warned = self._results([actor.warnings.remote() for actor in self.actors])
+        for message in dict.fromkeys(message for own in warned for message in own):
+            logger.warning("%s", message)
+        return modes
 
     def networks(self) -> dict[str, dict[str, Tensor]]:
         return self._results([self.actors[0].call.remote("networks")])[0]
@@ -119,12 +117,13 @@ class LearnerGroup:
         self._everyone("load_state_dict", self.ray.put(SampleBatch(state)))
 
     def load_networks(self, networks: Mapping[str, Mapping[str, Tensor]]) -> None:
-        self._everyone("load_networks", networks)
+        self._everyone("load_networks", {name: SampleBatch(own) for name, own in networks.items()})
 
     def close(self) -> None:
         for actor in self.actors:
             self.ray.kill(actor)
         self.ray.util.remove_placement_group(self._placement)
+        Rendezvous(self._meeting).clear()
 
     def _everyone(self, method: str, *arguments: Any) -> list[Any]:
         return self._results([actor.call.remote(method, *arguments) for actor in self.actors])

@@ -56,6 +56,7 @@ class LearnerHost:
             self.learners[name] = Learner(
                 algorithm.double() if setup.dtype == torch.float64 else algorithm, example, own, self.ranks
             )
+            self.loaders[name].release(0)
         self._weights = {name: list(one.algorithm.policy.state_dict().values()) for name, one in self.learners.items()}
         self._loaded: dict[int, dict[str, Rollout]] = {}
 
@@ -67,11 +68,14 @@ class LearnerHost:
     def learn(self, iteration: int, step: int, next_step: int) -> Outcome:
         if torch.get_num_threads() != self.setup.threads:
             torch.set_num_threads(self.setup.threads)
-        self.ranks.seconds, rollouts = 0.0, self._loaded.pop(iteration)
+        self.ranks.take_seconds()
+        rollouts = self._loaded.pop(iteration)
         learned = {name: one.learn(rollouts[name], iteration, step, next_step) for name, one in self.learners.items()}
+        for loader in self.loaders.values():
+            loader.release(iteration)
         own = self._weights if self.ranks.rank == 0 else {}
         weights = {name: [tensor.numpy(force=True).copy() for tensor in tensors] for name, tensors in own.items()}
-        return Outcome(learned, dict(weights), self.ranks.seconds)
+        return Outcome(learned, dict(weights), self.ranks.take_seconds())
 
     def verify(self) -> dict[str, str]:
         """Checks each fast step against its eager form. Gives the modes in use afterwards."""

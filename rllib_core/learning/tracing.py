@@ -6,7 +6,7 @@ import platform
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,12 +14,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, fx
 
+from policyline.rllib_core.learning.rewrites import REWRITES
 from policyline.rllib_core.policy.graph import TRACING
 
 Mode = Literal["eager", "traced", "compiled"]
 Program = Callable[[], object]
 
 _INDUCTOR: dict[str, Any] = {"fallback_random": True}
+_INDUCTOR_CPU = _INDUCTOR | {
+    "pattern_matcher": False,  # It would undo the rewrites, and takes seconds to set up.
+    "cpp.enable_floating_point_contract_flag": "fast",
+}
 
 
 def can_compile() -> bool:
@@ -27,7 +32,7 @@ def can_compile() -> bool:
     return shutil.which(os.environ.get("CXX", "g++" if platform.system() == "Linux" else "clang++")) is not None
 
 
-def trace(function: Program) -> tuple[fx.GraphModule, list[Tensor]]:
+def trace(function: Program, rewrites: Mapping[Any, Callable[..., Tensor]]) -> tuple[fx.GraphModule, list[Tensor]]:
     """Runs `function` once. Gives its operations as a graph, and the tensors that it touched as the inputs."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -36,7 +41,7 @@ def trace(function: Program) -> tuple[fx.GraphModule, list[Tensor]]:
         return (torch.zeros(()),)
 
     with TRACING:
-        module = make_fx(with_output)()
+        module = make_fx(with_output, decomposition_table=rewrites)()
     module.graph.eliminate_dead_code()
     return _lift_tensors(module)
 
@@ -78,7 +83,7 @@ def _lift_tensors(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]
 
 def build_program(function: Program, mode: Mode, device: torch.device, cache: Path | None) -> Program:
     """A faster `function`. Building it runs the function a few times, so restore its state afterwards."""
-    module, inputs = trace(function)
+    module, inputs = trace(function, REWRITES if (mode, device.type) == ("compiled", "cpu") else {})
     if device.type == "cuda":
         return partial(
             torch.compile(module, fullgraph=True, dynamic=False, options=_INDUCTOR) if mode == "compiled" else module,
@@ -108,7 +113,7 @@ def _compile_for_cpu(module: fx.GraphModule, inputs: list[Tensor], cache: Path |
         sorted(torch.cpu.get_capabilities().items()),
         torch.get_num_threads(),
     )
-    key = hashlib.sha256(repr((module.code, layout, machine, _INDUCTOR)).encode()).hexdigest()[:32]
+    key = hashlib.sha256(repr((module.code, layout, machine, _INDUCTOR_CPU)).encode()).hexdigest()[:32]
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -116,7 +121,7 @@ def _compile_for_cpu(module: fx.GraphModule, inputs: list[Tensor], cache: Path |
         if not library.exists():
             from torch._inductor import aot_compile
 
-            options = {**_INDUCTOR, "aot_inductor.output_path": f"{scratch}/update.so"}
+            options = {**_INDUCTOR_CPU, "aot_inductor.output_path": f"{scratch}/update.so"}
             with TRACING, warnings.catch_warnings(action="ignore"):
                 Path(str(aot_compile(module, tuple(inputs), options=options))).replace(library)
         runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
@@ -133,4 +138,9 @@ def as_cuda_graph(program: Program) -> Program:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         program()
-    return graph.replay
+
+    # The graph holds only addresses. `program` owns the constants that lie at some of them, so it must live on.
+    def replay(owner: Program = program) -> None:
+        graph.replay()
+
+    return replay

@@ -47,10 +47,10 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Any:
             kwargs.setdefault("frameskip", 1)
         if not callable(source):
             env = gymnasium.make(source, config.max_episode_steps, disable_env_checker=True, **kwargs)
-        elif config.max_episode_steps:
-            env = gymnasium.wrappers.TimeLimit(source(**kwargs), config.max_episode_steps)
         else:
             env = source(**kwargs)
+            if config.max_episode_steps and isinstance(env, gymnasium.Env):
+                env = gymnasium.wrappers.TimeLimit(env, config.max_episode_steps)
         for wrapper in config.wrappers:
             env = _wrap(env, wrapper)
         return env
@@ -97,7 +97,7 @@ def make_envs(config: EnvConfig, count: int, offset: int = 0, most_plain: int | 
         if hasattr(copies[0], "possible_agents"):
             if hasattr(copies[0], "agent_iter"):
                 raise InputError(f"env.id {config.id} takes turns; name the environment's parallel_env")
-            return MultiAgentEnvs(copies, config.agents, offset)
+            return MultiAgentEnvs(copies, config.agents, offset, config.max_episode_steps)
         if not isinstance(copies[0], gymnasium.Env):
             raise InputError(f"env.id {config.id} gives a {type(copies[0]).__name__}, not an environment")
         envs = PlainEnvs(copies, offset)

@@ -31,8 +31,13 @@ def assign_agents(env: Any, patterns: Mapping[str, Sequence[str]]) -> dict[str, 
 
 
 class MultiAgentEnvs(Envs):
-    def __init__(self, envs: Sequence[Any], patterns: Mapping[str, Sequence[str]], offset: int = 0) -> None:
+    """An environment is reset when its last agent has left, or after `limit` steps."""
+
+    def __init__(
+        self, envs: Sequence[Any], patterns: Mapping[str, Sequence[str]], offset: int = 0, limit: int | None = None
+    ) -> None:
         self.envs, self.count, self.offset = list(envs), len(envs), offset
+        self.limit, self._ages = limit, [0] * self.count
         teams = assign_agents(envs[0], patterns)
         self.seats = {
             policy: Seats(envs[0].observation_space(agents[0]), envs[0].action_space(agents[0]), len(agents))
@@ -51,6 +56,7 @@ class MultiAgentEnvs(Envs):
     def reset(self, seeds: Sequence[int], once: bool = False) -> dict[str, Arrays]:
         self._once, self.finished = once, np.zeros(self.count, bool)
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
+            self._ages[index] = 0
             self._show(index, env.reset(seed=seed)[0])
         return {policy: now.obs for policy, now in self._now.items()}
 
@@ -80,20 +86,29 @@ class MultiAgentEnvs(Envs):
         obs, rewards, terminations, truncations, _ = env.step(
             {agent: chosen[policy][column] for agent, (policy, column) in acting.items()}
         )
+        self._ages[index] += 1
+        staying = {agent for agent in env.agents if not (terminations.get(agent) or truncations.get(agent))}
+        over = not staying or self._ages[index] == self.limit
         self._show(index, obs)
         for agent, (policy, column) in acting.items():
             now, ended = self._now[policy], bool(terminations.get(agent))
-            cut = bool(truncations.get(agent)) or (not ended and agent not in env.agents)
+            cut = bool(truncations.get(agent)) or (not ended and (over or agent not in staying))
             now.valid[column], now.reward[column] = True, rewards.get(agent, 0.0)
             now.terminated[column], now.truncated[column] = ended, cut
             if ended or cut:
                 finals[policy].append((column, {name: values[column].copy() for name, values in now.obs.items()}))
-        if not env.agents and self._once:
+        if over and self._once:
             self.finished[index] = True
-        elif not env.agents:
+        elif over:
+            self._ages[index] = 0
             self._show(index, env.reset()[0])
 
     def _show(self, index: int, observations: Mapping[Any, Any]) -> None:
+        for agent in self.envs[index].agents:
+            if agent not in self._places[index]:
+                raise InputError(f"agent {agent} joined, but is not among the environment's possible_agents")
+            if agent not in observations:
+                raise InputError(f"agent {agent} is among the environment's agents, but was given no observation")
         for agent, (policy, column) in self._places[index].items():
             if agent in observations:
                 for name, value in self.seats[policy].observation(observations[agent]).items():

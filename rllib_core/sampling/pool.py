@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_REPLACEMENTS = 2
 _START_SECONDS = 600.0
+_CLOSE_SECONDS = 5.0
 
 
 class _Worker:
@@ -39,11 +40,18 @@ class _Worker:
         policies = {name: blueprint.build().policy for name, blueprint in blueprints.items()}
         self.sampler = Sampler(policies, make_envs(env, count, setup.offset), setup)
         self.sampler.load(frozen)
+        self.frozen = list(frozen)
 
     def sample(self, iteration: int, weights: Mapping[str, Weights], fresh: bool) -> Batch:
         if fresh:
             self.sampler.reset(iteration)
-        return self.sampler.sample(iteration, weights)
+        batch = self.sampler.sample(iteration, weights)
+        for name in self.frozen:
+            del batch.rollouts[name]
+        return batch
+
+    def close(self) -> None:
+        self.sampler.close()
 
 
 class SamplerPool:
@@ -76,8 +84,9 @@ class SamplerPool:
         self.aborted.clear()
 
     def wait_until_ready(self) -> None:
-        starting, self._starting = self._starting, {}
-        for number, problem in self._collect(starting, _START_SECONDS)[1].items():
+        problems = self._collect(self._starting, _START_SECONDS)[1]
+        self._starting = {}
+        for number, problem in problems.items():
             raise EnvError(f"sampler {number} could not start: it {problem}")
 
     def sample(self, iteration: int, weights: Mapping[str, Weights]) -> Batch:
@@ -105,12 +114,15 @@ class SamplerPool:
                 break
         parts = [batches[number] for number in sorted(batches)]
         return Batch(
-            {name: [part.rollouts[name][0] for part in parts] for name in self.blueprints},
+            {name: [part.rollouts[name][0] for part in parts] for name in parts[0].rollouts},
             sum(part.steps for part in parts),
             {name: sum((part.tallies[name] for part in parts), Tally()) for name in self.blueprints},
         )
 
     def close(self) -> None:
+        """Environments get a moment to release what they hold, such as a simulator."""
+        closing = [actor.close.remote() for actor in self.actors.values()]
+        self.ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
         for actor in self.actors.values():
             self.ray.kill(actor)
 

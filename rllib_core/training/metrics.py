@@ -1,5 +1,6 @@
 """Gathers iterations into a few metric points a second at most."""
 
+import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from policyline.rllib_core.learning.host import Outcome
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY
 from policyline.rllib_core.sampling.recorder import Tally
 from policyline.rllib_core.training.round import Ticket
+
+logger = logging.getLogger(__name__)
 
 OnMetrics = Callable[[dict[str, float], int], None]
 
@@ -25,6 +28,7 @@ class Metrics:
         self.counts: Counter[str] = Counter()
         self._sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._steps = 0
+        self._warned = False
         self._began = self._since = self._due = time.perf_counter()
 
     def begin(self) -> None:
@@ -51,6 +55,15 @@ class Metrics:
         self._steps += ticket.batch.steps
         if time.perf_counter() >= self._due:
             self.flush(ticket.step + ticket.batch.steps)
+
+    def warn_of_overhead(self) -> None:
+        """Says once if the learners spend longer on agreeing than on computing."""
+        if not self._warned and self.seconds["all_reduce"] > self.seconds["learn"] / 2:
+            self._warned = True
+            logger.warning(
+                "The all-reduce takes %.0f%% of learning: use fewer resources.learners or a larger minibatch_size",
+                100 * self.seconds["all_reduce"] / self.seconds["learn"],
+            )
 
     def report(self, values: dict[str, float], step: int) -> None:
         if self.on_metrics:

@@ -1,5 +1,6 @@
 """Chooses devices, mode and threads from the spec and the machine, never from a timer, so runs repeat exactly."""
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,12 +16,16 @@ from policyline.rllib_core.learning.tracing import Mode, can_compile
 from policyline.rllib_core.policy.features import is_image
 from policyline.rllib_core.training.spec import Spec
 
+logger = logging.getLogger(__name__)
+
 # The planned updates at which tracing, then a cold compile, pay for themselves.
 _TRACE_FROM, _COMPILE_FROM = 2_000, 20_000
 _HELPERS_FROM = 200_000
 """The steps at which starting processes to step environments pays for itself."""
 _WORK_PER_THREAD = 2_000_000
 """Parameters × rows in an update below which one more thread costs more than it saves."""
+_WORK_PER_LEARNER = {"cpu": 2_000_000, "cuda": 1_000_000_000}
+"""Below this, a learner's time goes on dispatch, which splitting the rows does not shorten."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,11 @@ def place(spec: Spec, algorithms: Iterable[Algorithm], ray: Any) -> Placement:
 
     parameters = max(sum(p.numel() for p in one.parameters() if p.requires_grad) for one in algorithms)
     work = parameters * spec.algorithm.minibatch_size * (20 if images else 1) // resources.learners
+    if resources.learners > 1 and work < _WORK_PER_LEARNER[device]:
+        logger.warning(
+            "This update is too small to gain from %d learners: resources.learners 1 is likely to be faster",
+            resources.learners,
+        )
     share = cores() - (getattr(spec.algorithm, "lag", 0) > 0)
     threads = resources.threads or max(min(work // _WORK_PER_THREAD, share // resources.learners, 16), 1)
 

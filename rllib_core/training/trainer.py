@@ -96,13 +96,14 @@ class Trainer:
         """Goes back to a checkpoint, before `start` or after a failed round. Episodes start afresh."""
         checkpoint = Checkpoint.load(Path(folder))
         checkpoint.check_resumable(self.spec)
+        snapshots = checkpoint.snapshots(self.spec, self.subjects.algorithms)
         self.iteration, self.steps, self._restored = (
             checkpoint.iteration,
             checkpoint.steps,
             checkpoint.learners,
         )
         self.metrics.counts = Counter(checkpoint.counts)
-        self.selection = Selection(self.spec, checkpoint.policies, checkpoint.best_score)
+        self.selection = Selection(self.spec, snapshots, checkpoint.score(self.spec))
         if self.pipeline:
             learners = self.pipeline.learners
             if isinstance(learners, LearnerGroup):
@@ -224,6 +225,7 @@ class Trainer:
     def _on_round_end(self) -> None:
         assert self.pipeline
         self.metrics.flush(self.steps)
+        self.metrics.warn_of_overhead()
         self.modes = self.pipeline.learners.verify()
         for callbacks in self.subjects.callbacks:
             callbacks.on_round_end(self.steps)
