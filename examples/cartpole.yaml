@@ -1,5 +1,5 @@
 name: cartpole
-total_steps: 60_000
+total_steps: 50_000
 env: {id: CartPole-v1, num_envs: 8}
 algorithm:
   kind: ppo
@@ -8,5 +8,4 @@ algorithm:
   epochs: 20
   gamma: 0.98
   gae_lambda: 0.8
-  learning_rate: {start: 1e-3, end: 0}
-  clip: {start: 0.2, end: 0}
+  learning_rate: 1e-3

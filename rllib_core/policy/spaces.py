@@ -6,6 +6,7 @@ member: `obs.position` in a Dict, `obs.0` in a Tuple. Batches, logs and exports 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,15 @@ class Leaf:
     path: tuple[str | int, ...]
     space: Any
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(int(size) for size in self.space.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return int(np.prod(self.shape, dtype=np.int64))
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         """The dtype in batches and exports: float32, int64, or uint8 for a uint8 Box."""
         if self.continuous:
@@ -54,11 +55,11 @@ class Leaf:
         is_bytes = isinstance(self.space, spaces.Box) and self.space.dtype == np.uint8
         return np.dtype(np.uint8 if is_bytes else np.int64)
 
-    @property
+    @cached_property
     def continuous(self) -> bool:
         return bool(np.issubdtype(self.space.dtype, np.floating))
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest value of each element, both included."""
         space = self.space
