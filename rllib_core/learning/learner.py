@@ -22,7 +22,8 @@ from policyline.rllib_core.storage import prefixed, section
 
 MOST_SKIPS = 10
 """Non-finite updates in a row at which training fails."""
-_WINDOW_BYTES = 32 << 20
+_WINDOW_BYTES = {"cpu": 32 << 20, "cuda": 1 << 30}
+"""The minibatches that are gathered at once. A GPU stands idle between windows, so it gets few."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ class Learner:
         with torch.no_grad():
             plan = add_noise(self.feed.rehearse(example, rng), algorithm, rng)
         one = shard(plan, 0, 1, self.ranks).to(algorithm.policy.device)
-        count = min(len(plan.index), max(min(_WINDOW_BYTES, setup.device_bytes) // one.nbytes, 1))
+        room = min(_WINDOW_BYTES[algorithm.policy.device.type], setup.device_bytes)
+        count = min(len(plan.index), max(room // one.nbytes, 1))
         window = one.map(lambda column: column.expand(count, *column.shape[1:]).clone())
         self.optimization.set_training(True)
         self.step = Step(self.optimization, window, self.ranks)

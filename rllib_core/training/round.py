@@ -100,7 +100,7 @@ class Round:
             idle_since = time.perf_counter()
             while (ticket := self._loaded.get()) and not self._aborted:
                 began = time.perf_counter()
-                ticket.queue_depth = self._sampled.qsize() + self._loaded.qsize()
+                ticket.queue_depth = self.pipeline.iteration - ticket.iteration - 1
                 outcome = self.pipeline.learners.learn(ticket.iteration, ticket.step, ticket.step + ticket.batch.steps)
                 ticket.seconds |= {"wait": began - idle_since, "learn": time.perf_counter() - began}
                 self.on_iteration(ticket, outcome)
