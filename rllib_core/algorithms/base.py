@@ -94,6 +94,9 @@ class Algorithm(nn.Module):
             observation_space, action_space, self.network, config.exploration, self.head, self.continuous
         )
         self.build()
+        for name, parameter in self.named_parameters():
+            if nn.parameter.is_lazy(parameter):
+                raise InputError(f"{name} has no shape until it is first used; give its layer an input size")
 
     def head(self, inputs: int, outputs: int) -> nn.Module:
         """The policy's layers between its latent vector and its distribution."""

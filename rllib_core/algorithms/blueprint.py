@@ -49,12 +49,10 @@ def parse_algorithm(data: Any) -> AlgorithmConfig:
     kind = str(data.get("kind", "ppo"))
     kind = kind if ":" in kind else kind.lower()
     config = algorithm_class(kind).Config
-    if isinstance(data.get("exploration"), dict):
+    if isinstance(given := data.get("exploration"), dict | str):
         # Naming only the amount must not swap the algorithm's kind of exploration for another.
-        data = {
-            **data,
-            "exploration": config.model_fields["exploration"].default.model_dump() | data["exploration"],
-        }
+        default = config.model_fields["exploration"].default.model_dump()
+        data = {**data, "exploration": default | ({"kind": given} if isinstance(given, str) else given)}
     return config.model_validate({**data, "kind": kind})
 
 

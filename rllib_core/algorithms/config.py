@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from policyline.rllib_core.policy.exploration import ExplorationConfig
 from policyline.rllib_core.settings import Scheduled, Settings
@@ -20,6 +20,9 @@ Updates = Annotated[int, Field(gt=0, le=100_000, description="Updates in an iter
 
 class AlgorithmConfig(Settings):
     """Every float or scheduled field reaches the loss as a tensor in `scalars`, under its own name."""
+
+    # Otherwise a default written as `weight: float = 1` would stay an int, and be missing from `scalars`.
+    model_config = ConfigDict(validate_default=True)
 
     kind: str = Field(description="`ppo`, `appo`, `dqn`, `sac`, `bc`, `cql`, `iql` or `module:Class`.")
     gamma: float = Field(0.99, ge=0, le=1, description="The discount.")

@@ -6,14 +6,23 @@ from torch import Tensor
 from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.batch.rows import Columns, SampleBatch
+from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.policy.policy import Policy
 
 _LONG_AFTER = 10**18
 
 
 def as_rollout(policy: Policy, columns: Columns) -> Rollout:
-    """Whole episodes as a rollout. The policy supplies the memory, and any probabilities that were not logged."""
+    """Whole episodes as a rollout. The policy supplies any memory, extra outputs and probabilities not logged."""
     rows = policy.with_states(columns)
+    if type(policy).extra_outputs is not Policy.extra_outputs:
+
+        @torch.no_grad()
+        def extras(part: SampleBatch) -> Columns:
+            latent = policy.advance(part, part.get("state"))[0]
+            return policy.extra_outputs(latent, policy.parameterize(latent, part))
+
+        rows = SampleBatch(rows.under("obs", "state").in_chunks(extras, policy.device), **rows)
     if "action_logp" not in rows:
         with torch.no_grad():
             parameters = policy.parameters_of(rows).to(policy.device)
@@ -25,7 +34,12 @@ def as_rollout(policy: Policy, columns: Columns) -> Rollout:
 def self_supervised_loss(policy: Policy, batch: Columns) -> Tensor | None:
     """The encoder's own loss for each row, if it defines `self_supervised_loss(features)`."""
     loss = getattr(policy.encoder, "self_supervised_loss", None)
-    return None if loss is None else loss(policy.features(batch))
+    if loss is None:
+        return None
+    rows, count = loss(policy.features(batch)), len(batch[policy.obs_leaves[0].name])
+    if rows.shape != (count,):
+        raise InputError(f"self_supervised_loss has shape {tuple(rows.shape)}; it needs one value for each row")
+    return rows
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ from policyline.rllib_core.learning.optimization import Gradient, Optimization
 from policyline.rllib_core.learning.ranks import Ranks
 from policyline.rllib_core.learning.step import Step
 from policyline.rllib_core.learning.tracing import Mode
-from policyline.rllib_core.ops.seeding import stream
+from policyline.rllib_core.ops.seeding import seeded_torch, stream
 
 MOST_TRACES = 4
 
@@ -57,7 +57,10 @@ class ManualLearner:
         with self._updating(step, total_steps):
             batch = self._window(rows).map(lambda column: column[0])
             for phase in self.optimization.phases:
-                gradient = self.optimization.gradient(phase, batch)
+                try:
+                    gradient = self.optimization.gradient(phase, batch)
+                except KeyError as error:
+                    raise InputError(f"the batch has no {error}; postprocess it first") from error
                 pieces = gradient.flat.split([parameter.numel() for parameter in phase.parameters])
                 named |= {
                     self._names[id(p)]: piece.view_as(p) for p, piece in zip(phase.parameters, pieces, strict=True)
@@ -66,15 +69,15 @@ class ManualLearner:
         return named, summarize(stats, self.optimization).stats
 
     def apply(self, gradients: Mapping[str, Tensor | None], step: int, total_steps: int) -> Result:
-        if unknown := set(gradients) - set(self._names.values()):
-            raise InputError(f"there is no parameter called {min(unknown)}")
+        shapes = {name: parameter.shape for name, parameter in self.algorithm.named_parameters()}
+        for name, gradient in gradients.items():
+            if name not in shapes or (gradient is not None and gradient.shape != shapes[name]):
+                raise InputError(f"there is no parameter called {name} with that gradient's shape")
         logs, counted = {}, []
         with self._updating(step, total_steps):
             for phase in self.optimization.phases:
                 given = ((p, gradients.get(self._names[id(p)])) for p in phase.parameters)
-                flat = torch.cat(
-                    [(torch.zeros_like(p) if g is None else g.to(p).view_as(p)).flatten() for p, g in given]
-                )
+                flat = torch.cat([(torch.zeros_like(p) if g is None else g.to(p)).flatten() for p, g in given])
                 stats = self.optimization.apply(phase, Gradient(flat, {"share": flat.new_ones(())}))
                 logs |= _as_logs(phase.name, stats)
                 counted.append(stats["applied"])
@@ -86,7 +89,9 @@ class ManualLearner:
         self.optimization.begin_iteration(step, total_steps)
         self.optimization.set_training(True)
         try:
-            yield
+            # Dropout then follows from the counters too, so a restored state goes on exactly as the original.
+            with seeded_torch(self.seed + int(self.optimization.updates), self.algorithm.policy.device):
+                yield
         finally:
             self.optimization.set_training(False)
 

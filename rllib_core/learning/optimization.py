@@ -31,6 +31,9 @@ class Optimization:
         owned = [id(parameter) for phase in self.phases for parameter in phase.parameters]
         if len(set(owned)) < len(owned) or len({phase.name for phase in self.phases}) < len(self.phases):
             raise InputError(f"the phases of {algorithm.config.kind} must have their own names and parameters")
+        if self.phases[0].every != 1:
+            raise InputError(f"phase {self.phases[0].name} comes first, so it counts the updates and cannot be delayed")
+        self.weight_names = set(algorithm.state_dict())
         self.flat = {phase.name: _flatten(phase) for phase in self.phases}
         self.moments = {phase.name: phase.optimizer.initial_state(self.flat[phase.name]) for phase in self.phases}
         self.updates = torch.zeros((), dtype=torch.int64, device=algorithm.policy.device)

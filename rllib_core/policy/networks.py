@@ -133,7 +133,10 @@ def build_encoder(features: Features, config: NetworkConfig) -> tuple[nn.Module,
             shapes, [leaf.name for leaf in features.leaves if is_image(leaf)], config.precision
         )
     else:
-        encoder = import_named(config.kind, nn.Module)(shapes, **config.kwargs)
+        try:
+            encoder = import_named(config.kind, nn.Module)(shapes, **config.kwargs)
+        except (TypeError, KeyError) as error:
+            raise InputError(f"network.kind {config.kind} cannot be built for {shapes}: {error!r}") from error
     try:
         with torch.no_grad():
             output = encoder.eval()(example)

@@ -1,5 +1,7 @@
 """A checkpoint on disk: `checkpoint.json`, `state.safetensors` and a saved policy under `policies/<id>`."""
 
+import copy
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -23,6 +25,7 @@ _FIXED_BY_REPLAY = (
     "algorithm.rollout_length",
     "algorithm.priority_alpha",
 )
+_SCORED_BY = ("seed", "env.kwargs", "env.max_episode_steps", "evaluation.gamma", "evaluation.validation_episodes")
 
 
 @dataclass
@@ -40,10 +43,18 @@ class Checkpoint:
     """The best snapshot of each, which is what the run would ship."""
 
     def save(self, folder: Path) -> None:
-        for name, algorithm in self.policies.items():
-            save_policy(algorithm, folder / POLICIES / name)
-        plain = {name: value for name, value in vars(self).items() if name not in ("learners", "policies")}
-        write_state(folder / DESCRIPTION, {**plain, "policies": list(self.policies)}, folder / TENSORS, self.learners)
+        """Everything is written before anything is replaced, so a failed write spares an earlier checkpoint."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            draft = Path(name)
+            for policy, algorithm in self.policies.items():
+                save_policy(algorithm, draft / POLICIES / policy)
+            plain = {key: value for key, value in vars(self).items() if key not in ("learners", "policies")}
+            write_state(draft / DESCRIPTION, {**plain, "policies": list(self.policies)}, draft / TENSORS, self.learners)
+            for file in [*draft.glob(f"{POLICIES}/*/*"), draft / TENSORS, draft / DESCRIPTION]:
+                final = folder / file.relative_to(draft)
+                final.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(final)
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint":
@@ -65,10 +76,29 @@ class Checkpoint:
         keys += ("algorithm.updates",) if spec.offline else ()
         now = spec.model_dump(mode="json")
         for key in keys:
-            old, new = (
-                reduce(lambda part, name: (part or {}).get(name), key.split("."), side) for side in (self.spec, now)
-            )
+            old, new = _setting(self.spec, key), _setting(now, key)
             if isinstance(old, dict) and isinstance(new, dict) and key == "network":
                 new = {name: new.get(name) for name in old}
             if old != new:
                 raise InputError(f"{key} cannot change when a run resumes (it was {old}); start a new run instead")
+
+    def snapshots(self, spec: Spec, fresh: Mapping[str, Algorithm]) -> dict[str, Algorithm]:
+        """The stored snapshots, with the settings of `fresh` in those that learn, so that overrides reach them."""
+        snapshots = dict(self.policies)
+        for name in spec.model_names:
+            snapshots[name] = copy.deepcopy(fresh[name])
+            try:
+                snapshots[name].load_state_dict(self.policies[name].state_dict())
+            except RuntimeError as error:
+                raise InputError(f"the networks cannot change when a run resumes: {error}") from error
+        return snapshots
+
+    def score(self, spec: Spec) -> float | None:
+        """The best score, unless `spec` measures scores in another way or not at all."""
+        now = spec.model_dump(mode="json")
+        same = all(_setting(self.spec, key) == _setting(now, key) for key in _SCORED_BY)
+        return self.best_score if same and spec.evaluation.validations else None
+
+
+def _setting(spec: dict[str, Any], key: str) -> Any:
+    return reduce(lambda part, name: (part or {}).get(name), key.split("."), spec)

@@ -9,9 +9,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import torch
 from gymnasium import spaces
+from pydantic import Field
 from torch import Tensor
 
-from policyline.rllib_core.algorithms.blueprint import Blueprint, parse_algorithm
+from policyline.rllib_core.algorithms.blueprint import AnyAlgorithm, Blueprint
 from policyline.rllib_core.algorithms.saved import load_policy, save_policy
 from policyline.rllib_core.batch.rows import SampleBatch, episode_starts
 from policyline.rllib_core.errors import InputError
@@ -22,10 +23,21 @@ from policyline.rllib_core.learning.tracing import Mode
 from policyline.rllib_core.ops.conversion import to_arrays, to_tensors
 from policyline.rllib_core.ops.seeding import stream
 from policyline.rllib_core.policy.networks import NetworkConfig
-from policyline.rllib_core.policy.spaces import Leaf, flatten, nest
+from policyline.rllib_core.policy.spaces import Leaf, nest
+from policyline.rllib_core.settings import Settings
+from policyline.rllib_core.training.spec_file import validated
 
 Arguments, Returned = ParamSpec("Arguments"), TypeVar("Returned")
 Arrays = dict[str, np.ndarray]
+_ONE_A_ROW = ("reward", "terminated", "truncated", "action_logp")
+
+
+class _Options(Settings):
+    algorithm: AnyAlgorithm
+    network: NetworkConfig
+    seed: int = Field(ge=0, lt=2**63)
+    total_steps: int = Field(gt=0)
+    mode: Mode
 
 
 def _locked(
@@ -59,8 +71,10 @@ class TrainablePolicy:
     ) -> None:
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise InputError(f"device is {device}, but torch finds no GPU")
-        settings = parse_algorithm(algorithm), NetworkConfig.model_validate(network or {})
-        self.algorithm = Blueprint(*settings, observation_space, action_space).build(seed).to(device)
+        given = {"algorithm": algorithm, "network": network or {}, "seed": seed, "total_steps": total_steps}
+        options = validated(_Options, {**given, "mode": mode})
+        blueprint = Blueprint(options.algorithm, options.network, observation_space, action_space)
+        self.algorithm = blueprint.build(seed).to(device)
         self.policy = self.algorithm.policy
         self.seed, self.total_steps, self.timestep = seed, total_steps, 0
         self._learner = ManualLearner(self.algorithm, seed, mode)
@@ -69,9 +83,11 @@ class TrainablePolicy:
 
     @classmethod
     def load(cls, folder: Path | str, **options: Any) -> "TrainablePolicy":
-        """From `save`, or from the `policies/<id>` folder of a checkpoint."""
+        """From `save`, or from the `policies/<id>` folder of a checkpoint. It explores as much as it did when saved."""
         saved = load_policy(folder)
-        policy = cls(saved.policy.observation_space, saved.policy.action_space, saved.config, saved.network, **options)
+        exploration = saved.config.exploration.model_copy(update={"amount": float(saved.policy.exploration.amount)})
+        config = saved.config.model_copy(update={"exploration": exploration})
+        policy = cls(saved.policy.observation_space, saved.policy.action_space, config, saved.network, **options)
         policy.algorithm.load_state_dict(saved.state_dict())
         return policy
 
@@ -85,35 +101,22 @@ class TrainablePolicy:
     @_locked
     def compute_actions(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
         """Actions, next memory (or None) and extras for a batch of observations, nested as their space is."""
-        policy = self.policy
-        columns = self._leaves(policy.obs_leaves, obs)
-        noise = None
-        if explore:
-            policy.exploration.advance(self.timestep, self.total_steps)
-            noise = to_tensors(policy.draw_noise(stream(self.seed, "act", self.timestep), columns.rows), policy.device)
-            self.timestep += columns.rows
-        outputs = to_arrays(policy(columns, self._state(state, columns.rows), noise))
-        action = nest(
-            policy.action_space, {leaf.name: outputs.pop(leaf.name) for leaf in policy.action_leaves}, "action"
-        )
-        return action, outputs.pop("state", None), outputs
+        return self._unpack(self._act(self._columns(_flatten(self.policy.obs_leaves, obs)), state, explore))
 
+    @_locked
     def compute_single_action(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
         """`compute_actions` without the batch axis."""
-        policy = self.policy
-        batch = {name: value[None] for name, value in flatten(policy.obs_leaves, obs).items()}
-        batched = nest(policy.observation_space, batch, "obs")
-        action, state, extras = self.compute_actions(batched, None if state is None else [state], explore)
-        single = {name: value[0] for name, value in flatten(policy.action_leaves, action).items()}
-        extras = {name: value[0] for name, value in extras.items()}
-        return nest(policy.action_space, single, "action"), None if state is None else state[0], extras
+        batch = {name: value[None] for name, value in _flatten(self.policy.obs_leaves, obs).items()}
+        outputs = self._act(self._columns(batch), None if state is None else [state], explore)
+        return self._unpack({name: value[0] for name, value in outputs.items()})
 
     @_locked
     def compute_log_likelihoods(self, actions: Any, obs: Any, state: Any = None) -> np.ndarray:
         """The log-probability that exploring gives to each action, in the environment's units."""
-        policy, columns = self.policy, self._leaves(self.policy.obs_leaves, obs)
+        policy = self.policy
+        columns = self._columns(_flatten(policy.obs_leaves, obs) | _flatten(policy.action_leaves, actions))
         parameters = policy.parameterize(policy.advance(columns, self._state(state, columns.rows))[0], columns)
-        return to_arrays(policy.log_prob(parameters, self._leaves(policy.action_leaves, actions)))
+        return to_arrays(policy.log_prob(parameters, columns))
 
     @_locked
     def postprocess_trajectory(self, batch: Mapping[str, Any], update_statistics: bool = True) -> Arrays:
@@ -124,6 +127,8 @@ class TrainablePolicy:
         if missing := [name for name in needed if name not in rows]:
             raise InputError(f"the batch has no {', '.join(missing)}")
         rows.update(reward=rows["reward"].float(), **rows.under("terminated", "truncated").map(Tensor.bool))
+        if not rows["reward"].isfinite().all():
+            raise InputError("reward is not finite")
         rows["first"] = episode_starts(rows)
         rollout = as_rollout(self.policy, rows)
         if update_statistics:
@@ -137,7 +142,7 @@ class TrainablePolicy:
 
     @_locked
     def compute_gradients(self, batch: Mapping[str, Any]) -> tuple[Arrays, dict[str, float]]:
-        """Each parameter's unclipped gradient, by name, and the losses' statistics. Nothing changes."""
+        """Each parameter's unclipped gradient, by name, and the losses' statistics. No parameter moves."""
         gradients, stats = self._learner.gradients(self._columns(batch), self.timestep, self.total_steps)
         return to_arrays(gradients), stats
 
@@ -171,6 +176,7 @@ class TrainablePolicy:
 
     @_locked
     def set_weights(self, weights: Mapping[str, Any]) -> None:
+        _check_fit(weights, self.algorithm.state_dict())
         self.algorithm.load_state_dict(to_tensors(weights))
 
     @_locked
@@ -181,6 +187,7 @@ class TrainablePolicy:
 
     @_locked
     def set_state(self, state: Mapping[str, Any]) -> None:
+        _check_fit(state, {**self._learner.optimization.state_dict(), "seed": 0, "timestep": 0})
         self._learner.optimization.load_state_dict(to_tensors(state))
         self.seed, self.timestep = int(state["seed"]), int(state["timestep"])
         self._learner.seed = self.seed
@@ -197,11 +204,17 @@ class TrainablePolicy:
         on_cpu.load_state_dict(self.algorithm.state_dict())
         return export(on_cpu.policy, Path(folder), opset=opset)
 
-    def _leaves(self, leaves: list[Leaf], value: Any) -> SampleBatch:
-        try:
-            return self._columns(flatten(leaves, value))
-        except (KeyError, IndexError) as error:
-            raise InputError(f"the input has no {error}; it needs {', '.join(leaf.name for leaf in leaves)}") from error
+    def _act(self, obs: SampleBatch, state: Any, explore: bool) -> Arrays:
+        policy, memory, noise = self.policy, self._state(state, obs.rows), None
+        if explore:
+            policy.exploration.advance(self.timestep, self.total_steps)
+            noise = to_tensors(policy.draw_noise(stream(self.seed, "act", self.timestep), obs.rows), policy.device)
+            self.timestep += obs.rows
+        return to_arrays(policy(obs, memory, noise))
+
+    def _unpack(self, outputs: Arrays) -> tuple[Any, Any, Arrays]:
+        action = {leaf.name: outputs.pop(leaf.name) for leaf in self.policy.action_leaves}
+        return nest(self.policy.action_space, action, "action"), outputs.pop("state", None), outputs
 
     def _columns(self, batch: Mapping[str, Any]) -> SampleBatch:
         leaves = {leaf.name: leaf for leaf in self.policy.obs_leaves + self.policy.action_leaves}
@@ -211,10 +224,12 @@ class TrainablePolicy:
             if leaf := leaves.get(name.removeprefix("next_")):
                 if array.ndim == 0 or array.shape[1:] != leaf.shape:
                     raise InputError(f"{name} has shape {array.shape}, but needs a batch axis and then {leaf.shape}")
-                array = array.astype(leaf.dtype, copy=False)
+                array = _checked(name, array, leaf)
             elif name in ("episode_id", "agent_id"):
                 array = np.unique(array, return_inverse=True)[1]
-            if array.dtype.kind in "biuf":
+            elif name in _ONE_A_ROW and array.ndim != 1:
+                raise InputError(f"{name} has shape {array.shape}, but needs one value for each of the rows")
+            if array.dtype.kind in "biuf" and array.ndim:
                 arrays[name] = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
         if len({len(array) for array in arrays.values()}) != 1 or not len(next(iter(arrays.values()))):
             raise InputError(
@@ -229,3 +244,33 @@ class TrainablePolicy:
         if array.shape != (rows, self.policy.state_size):
             raise InputError(f"state has shape {array.shape}, not {(rows, self.policy.state_size)}")
         return to_tensors(array, self.policy.device)
+
+
+def _flatten(leaves: list[Leaf], value: Any) -> Arrays:
+    arrays = {}
+    for leaf in leaves:
+        try:
+            arrays[leaf.name] = np.asarray(leaf.pick(value))
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"the input has no {leaf.name} that fits {leaf.space}: {error!r}") from error
+    return arrays
+
+
+def _checked(name: str, array: np.ndarray, leaf: Leaf) -> np.ndarray:
+    """One bad value would give a wrong action without a sign of it, or stay in a normaliser for good."""
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise InputError(f"{name} must hold finite numbers")
+    converted = array.astype(leaf.dtype, copy=False)
+    if not leaf.continuous:
+        low, high = leaf.bounds
+        choices = leaf.name.startswith("action") or not isinstance(leaf.space, spaces.Box)
+        if (converted != array).any() or (choices and ((array < low) | (array > high)).any()):
+            raise InputError(f"{name} has a value outside {leaf.space}")
+    return converted
+
+
+def _check_fit(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    """Checking first means that a refusal leaves the policy as it was."""
+    for name in sorted({*given, *own}):
+        if name not in given or name not in own or np.shape(given[name]) != np.shape(own[name]):
+            raise InputError(f"these values do not fit this algorithm and network: {name} differs")

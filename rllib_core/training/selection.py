@@ -31,7 +31,7 @@ class Selection:
         policies = {name: algorithm.policy for name, algorithm in candidates.items()}
         (trained,) = networks
         played = play(policies, spec.env, spec.evaluation.validation_episodes, seed)[trained]
-        score = float(played.returns(spec.evaluation.gamma or 1.0).mean())
+        score = float(played.returns(1.0 if spec.evaluation.gamma is None else spec.evaluation.gamma).mean())
         if self.score is None or score >= self.score:
             self.best, self.score = candidates, score
         return score

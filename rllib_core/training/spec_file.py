@@ -18,6 +18,7 @@ from policyline.rllib_core.training.spec import Spec, import_from
 
 Model = TypeVar("Model", bound=BaseModel)
 MOST_BYTES = 1 << 20
+_SHORTHANDS = {"env": "id", "algorithm": "kind", "exploration": "kind"}
 _NUMBER_TAGS = {
     "tag:yaml.org,2002:int": r"[-+]?[0-9][0-9_]*$",
     "tag:yaml.org,2002:float": r"[-+]?(([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.inf|\.nan)$",
@@ -40,6 +41,13 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        # `name: 007` must not register a model called 7.
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value == "name" and isinstance(value, yaml.ScalarNode):
+                value.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_document(node)
+
 
 for _tag, _pattern in _NUMBER_TAGS.items():
     _Loader.add_implicit_resolver(_tag, re.compile(_pattern), list("-+0123456789."))
@@ -52,6 +60,8 @@ def _read_yaml(text: str | bytes, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if "alias" in str(error.context):
+            hint = "; put quotes round a value that starts with *"
         raise InputError(f"{source}{line}: {error.problem}{hint}") from error
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not UTF-8 or UTF-16 text: {str(error).splitlines()[0]}") from error
@@ -68,11 +78,13 @@ def apply_overrides(settings: Mapping[str, Any], overrides: Sequence[str]) -> di
         section = result
         for parent in parents:
             held = section.get(parent)
-            if not isinstance(held, dict):
-                shorthand = {"env": "id", "algorithm": "kind"}.get(parent)
-                section[parent] = {shorthand: held} if shorthand and held else {}
+            if isinstance(held, dict):
+                # A YAML alias makes two sections one object, and only this one is to change.
+                section[parent] = dict(held)
+            else:
+                section[parent] = {_SHORTHANDS[parent]: held} if parent in _SHORTHANDS and held else {}
             section = section[parent]
-        section[last] = _read_yaml(text, f"the override of {key}")
+        section[last] = text.strip() if key.strip() == "name" else _read_yaml(text, f"the override of {key}")
     return result
 
 
