@@ -4,10 +4,11 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,8 +23,16 @@ QUIET_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
 }
-_QUIET_DRIVER = {"log_to_driver": False, "logging_level": logging.WARNING}
+_QUIET_DRIVER: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.WARNING}
 _CONNECT_SECONDS = 10
+_SWEEPER = """
+import contextlib, psutil, sys
+left = psutil.Process(int(sys.argv[1])).children()
+sys.stdin.read()
+for process in left:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.kill()
+"""
 
 
 class AbortedError(Exception):
@@ -43,16 +52,18 @@ def connected(modules: Sequence[Path] = ()) -> Iterator[Any]:
         yield ray
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
-    try:
-        with _keeping_sigterm():
-            if address == "local":
-                _start_local(ray)
-            else:
-                _check_reachable(address)
-                ray.init(address=address, runtime_env={"py_modules": list(map(str, modules))}, **_QUIET_DRIVER)
-        yield ray
-    finally:
-        ray.shutdown()
+    with ExitStack() as stack:
+        try:
+            with _keeping_sigterm():
+                if address == "local":
+                    _start_local(ray)
+                    stack.enter_context(_start_sweeper(ray))
+                else:
+                    _check_reachable(address)
+                    ray.init(address=address, runtime_env={"py_modules": list(map(str, modules))}, **_QUIET_DRIVER)
+            yield ray
+        finally:
+            ray.shutdown()
 
 
 def stay_on_loopback() -> None:
@@ -76,6 +87,14 @@ def _start_local(ray: Any) -> None:
         runtime_env={"env_vars": {"PYTHONPATH": path}},
         **_QUIET_DRIVER,
     )
+
+
+def _start_sweeper(ray: Any) -> subprocess.Popen[bytes]:
+    """A process that ends the node's agents when this one ends. If we are killed they linger, to report it."""
+    raylet = ray._private.worker._global_node.all_processes["raylet"][0].process
+    command = [sys.executable, "-P", "-c", _SWEEPER, str(raylet.pid)]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 def _check_reachable(address: str) -> None:

@@ -140,7 +140,8 @@ class SamplerPool:
 
     def _collect(self, calls: dict[int, Any], timeout: float) -> tuple[dict[int, Any], dict[int, str]]:
         """The results that arrive in time, and what went wrong with the others."""
-        deadline, ready = time.monotonic() + timeout, []
+        deadline = time.monotonic() + timeout
+        ready: list[Any] = []
         while len(ready) < len(calls) and (left := deadline - time.monotonic()) > 0:
             if self.aborted.is_set():
                 raise AbortedError
