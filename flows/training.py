@@ -25,7 +25,7 @@ from policyline.tasks.report import write_report
 from policyline.tasks.tracking.history import record_settings, run_url
 from policyline.tasks.tracking.run import TrainingRun
 
-STAGES = ("startup", "compile", "rounds", "sample", "load", "learn", "evaluate", "export", "register")
+STAGES = ("startup", "compile", "sample", "load", "learn", "evaluate", "export", "register")
 SpecSource = Annotated[
     dict[str, Any] | Path | None,
     BeforeValidator(lambda spec: spec.model_dump(mode="json") if isinstance(spec, Spec) else spec),
@@ -92,7 +92,7 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
             policy: register_policy(spec, run.id, policy, export.model_uri, parents.get(policy))
             for policy, export in exports.items()
         }
-    write_report(spec, run.id, checkpoint, list(versions.values()), seconds)
+    write_report(spec, run.id, checkpoint, list(versions.values()), {stage: seconds[stage] for stage in STAGES})
     run.log_metrics({f"seconds/{stage}": value for stage, value in seconds.items()}, steps)
 
     policies = {
@@ -121,4 +121,4 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
 def _timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
-    seconds[stage] += time.perf_counter() - started
+    seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - started
