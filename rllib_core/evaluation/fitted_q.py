@@ -9,7 +9,7 @@ squares can diverge off-policy, so each w[h] is held near what h steps can earn.
 effect, and the fit is the value of the logs' empirical model. An unknown cell earns the least it could.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -38,6 +38,15 @@ class Transitions:
         """The cells logged often enough to say anything about."""
         return self.taken.sum(axis=0) >= MIN_SUPPORT - 1e-9
 
+    def within(self, cells: np.ndarray) -> Self:
+        """The same steps for a policy that shares its other choices out among `cells`."""
+
+        def confined(features: sparse.csr_array) -> sparse.csr_array:
+            kept = features @ sparse.diags_array(cells.astype(float))
+            return (sparse.diags_array(1 / np.maximum(kept.sum(axis=1), 1e-12)) @ kept).tocsr()
+
+        return replace(self, here=confined(self.here), after=confined(self.after))
+
     @property
     def starts(self) -> sparse.csr_array:
         return self.here[np.flatnonzero(self.step == 0)]
@@ -56,6 +65,7 @@ class FittedQ:
     inverse: np.ndarray  # of A
     dynamics: np.ndarray  # γ A⁻¹ Σ φ φ'ᵀ
     free: np.ndarray  # Which weights were not held at a bound.
+    supported: np.ndarray
     gamma: float
 
     @classmethod
@@ -78,11 +88,22 @@ class FittedQ:
         for left in range(horizon):
             weights[left + 1] = (first + dynamics @ weights[left]).clip(floor[left], ceiling[left])
         free = (weights[1:] > floor[:, None]) & (weights[1:] < ceiling[:, None])
-        return cls(weights, inverse, dynamics, free, gamma)
+        return cls(weights, inverse, dynamics, free, steps.supported, gamma)
 
     def value(self, steps: Transitions) -> float:
         """The mean value of the logged starting states."""
         return float(np.mean(steps.starts @ self.weights[-1]))
+
+    def row_values(self, steps: Transitions) -> np.ndarray:
+        """Q(s, a), V(s) and V(s') for each row of steps `within` the supported cells.
+
+        In any other cell Q is V, which keeps V the policy's mean of Q, as doubly robust estimates need.
+        """
+        left = np.maximum(len(self.weights) - 1 - steps.step, 1)
+        weights = self.weights * self.supported
+        pairs = (steps.taken, left), (steps.here, left), (steps.after, left - 1)
+        taken, here, after = (_values_at(features, weights, index) for features, index in pairs)
+        return np.stack([taken + (1 - steps.taken @ self.supported) * here, here, after])
 
     def influence(self, steps: Transitions) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the derivative of `value` by the row's emphasis, and by its reward.
@@ -104,7 +125,7 @@ class FittedQ:
         return influence, leverage
 
 
-def values_at(features: sparse.csr_array, weights: np.ndarray, left: np.ndarray) -> np.ndarray:
+def _values_at(features: sparse.csr_array, weights: np.ndarray, left: np.ndarray) -> np.ndarray:
     """φ·w[left] for each row."""
     row = np.repeat(np.arange(len(left)), np.diff(features.indptr))
     return np.bincount(row, features.data * weights[left[row], features.indices], len(left))

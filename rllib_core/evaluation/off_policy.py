@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from policyline.rllib_core.evaluation.fitted_q import FittedQ, Transitions, strays, values_at
+from policyline.rllib_core.evaluation.fitted_q import FittedQ, Transitions, strays
 from policyline.rllib_core.evaluation.importance import Tally
 from policyline.rllib_core.evaluation.intervals import Estimate, Resampled, resample_counts
 from policyline.rllib_core.evaluation.survey import Survey, chunks, rank
@@ -64,8 +64,11 @@ def value_on_logs(
     if obstacle := _why_no_weights(target, dataset):
         return replace(fitted, notes=[f"Importance sampling and doubly robust are left out: {obstacle}."])
 
+    # Here Q only lessens noise. The worst-case values of unknown cells would add some, so they are left out.
+    steps = steps.within(fit.supported)
     tally = _cross_fitted_tally(target, seen, steps, survey, gamma, horizon)
     if len(survey.sample) < dataset.episodes:
+        fit = FittedQ.fit(steps, gamma, horizon)
         rest = dataset.map(partial(_tally_rest, features=features, fit=fit, survey=survey.without_sample()))
         tally = sum(filter(None, rest), tally)
     cut = steps.alive[survey.sample.offsets[1:] - 1] & (survey.sample.lengths < horizon)
@@ -162,7 +165,7 @@ def _cross_fitted_tally(
     for number in range(min(FOLDS, survey.groups)):
         # A trace of the fold's own rows stays, to fill cells that no other fold has.
         fit = FittedQ.fit(steps, gamma, horizon, np.where(fold == number, 1e-6, 1.0))
-        values += (fold == number) * _values(steps, fit)
+        values += (fold == number) * fit.row_values(steps)
     return _tally(target, seen, steps, values, survey.group, survey, gamma, horizon)
 
 
@@ -171,20 +174,13 @@ def _tally_rest(episodes: Episodes, features: Features, fit: FittedQ, survey: Su
 
     def tally(part: Episodes) -> Tally:
         seen = features.target.see(part, survey.time_limit)
-        steps = features.transitions(seen)
+        steps = features.transitions(seen).within(fit.supported)
         group = (part.keys % np.uint64(survey.groups)).astype(np.int64)
         horizon = len(fit.weights) - 1
-        return _tally(features.target, seen, steps, _values(steps, fit), group, survey, fit.gamma, horizon)
+        return _tally(features.target, seen, steps, fit.row_values(steps), group, survey, fit.gamma, horizon)
 
     rest = episodes.select(rank(episodes) > survey.threshold)
     return reduce(operator.add, map(tally, chunks(rest))) if len(rest) else None
-
-
-def _values(steps: Transitions, fit: FittedQ) -> np.ndarray:
-    """Q(s, a), V(s) and V(s') for each row."""
-    left = np.maximum(len(fit.weights) - 1 - steps.step, 1)
-    pairs = (steps.taken, left), (steps.here, left), (steps.after, left - 1)
-    return np.stack([values_at(features, fit.weights, left) for features, left in pairs])
 
 
 def _tally(

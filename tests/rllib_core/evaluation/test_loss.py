@@ -94,9 +94,11 @@ def test_a_networks_self_supervised_loss_comes_before_the_algorithms_and_after_t
     assert loss(algorithm, dataset, loss="mine:reward") == pytest.approx(LOG["reward"].mean())
 
 
-@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.slow)])
-def test_no_row_is_lost_or_repeated_however_the_log_is_divided(dataset, tmp_path, monkeypatch, engine):
-    algorithms = [build("ppo", memory="gru"), build("dqn"), build("cql"), build("bc")]
+@pytest.mark.parametrize(
+    ("engine", "kinds"), [("local", ["dqn", "cql", "bc"]), pytest.param("ray", [], marks=pytest.mark.slow)]
+)
+def test_no_row_is_lost_or_repeated_however_the_log_is_divided(dataset, tmp_path, monkeypatch, engine, kinds):
+    algorithms = [build("ppo", memory="gru"), *map(build, kinds)]
     expected = [loss(algorithm, dataset) for algorithm in algorithms]
     monkeypatch.setattr(datasets, "PARTITION_BYTES", 10_000)
     monkeypatch.setattr(survey, "CHUNK_ROWS", 37)

@@ -54,3 +54,10 @@ def test_estimates_on_mixed_logs_rank_policies_as_their_rollouts_do(tmp_path):
     assert np.corrcoef(*ranks)[0, 1] >= 0.8
     for truth, estimate in zip(played, estimated, strict=True):
         assert not estimate.reliable or estimate.headline.low <= truth.headline.value <= estimate.headline.high + 1e-3
+
+
+def test_actions_too_rare_to_fit_do_not_drag_down_the_headline(tmp_path):
+    algorithm = linear(tuple(3 * weight for weight in EXPERT))
+    _, dataset = record(algorithm, 20, tmp_path)
+    found = evaluate_on_logs(algorithm, dataset, EvaluationConfig(gamma=0.98), explore=True)
+    assert (found.headline.name, found.headline.value) == ("dr", pytest.approx(49.998, abs=0.01))
