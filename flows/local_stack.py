@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, cast
 from uuid import UUID
 
@@ -127,5 +127,4 @@ def runner(specs: Sequence["Spec"]) -> Iterator[None]:
             recovery.crash_if_dead(spec.name, run.id)
             recovery.resume_crashed(spec.name, run.id)
     yield
-    with suppress(KeyboardInterrupt):
-        asyncio.run(serving.start())
+    asyncio.run(serving.start())

@@ -3,6 +3,7 @@
 import concurrent.futures
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from prefect.exceptions import TerminationSignal
@@ -56,6 +57,9 @@ def _run_round(trainer: Trainer, run: TrainingRun, progress: Progress) -> BaseEx
         if len(stages) == 3:
             logger.warning("Stopping after the batches in flight. Interrupt again to stop without saving")
             round_.stop()
+            # Ctrl-C on a runner reaches its flows twice: from the terminal, then as the runner's SIGTERM.
+            with suppress(TerminationSignal):
+                _wait(stages)
             if _first_error(stages) is None:
                 _save(trainer, run)
         raise

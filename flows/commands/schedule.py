@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,7 +45,11 @@ def up(
         for spec in loaded:
             check_spec(spec)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with local_stack.servers(prefect_port, mlflow_port) as links, local_stack.runner(loaded):
+    with (
+        suppress(KeyboardInterrupt),
+        local_stack.servers(prefect_port, mlflow_port) as links,
+        local_stack.runner(loaded),
+    ):
         print(f"Prefect: {links['prefect']}\nMLflow:  {links['mlflow']}")
         for spec in loaded:
             when = f"{spec.schedule.cron} ({spec.schedule.timezone})" if spec.schedule else "on request"

@@ -132,6 +132,18 @@ def test_a_cancelled_run_saves_and_a_crashed_one_resumes_by_itself(tmp_path, nam
         assert recorded.versions(name) == [1]
 
 
+def test_ctrl_c_on_the_stack_ends_its_runs_cleanly(tmp_path, name):
+    (tmp_path / "slow").touch()
+    with up(online_spec(tmp_path, name, rounds=1000)) as stack:
+        trigger(stack, name)
+        eventually(lambda: recorded.checkpointed(name))
+        children = descendants(stack.process)
+        os.killpg(stack.process.pid, signal.SIGINT)
+        assert stack.process.wait(120) == 0
+        eventually(lambda: not alive(children), seconds=30)
+    assert [run.info.status for run in recorded.runs(name)] == ["KILLED"]
+
+
 def test_a_run_that_died_with_its_runner_is_resumed_when_the_stack_is_back(tmp_path, name):
     (tmp_path / "slow").touch()
     spec = online_spec(tmp_path, name, rounds=20)

@@ -58,7 +58,7 @@ def test_a_nan_stops_the_run_by_name_and_leaves_the_checkpoint(tmp_path, name):
     assert [run.info.status for run in recorded.runs(name)] == ["FINISHED"]
 
 
-def test_a_resume_keeps_earlier_overrides_and_records_new_ones(tmp_path, name):
+def test_a_resume_keeps_earlier_overrides_records_new_ones_and_refuses_a_cut_off_file(tmp_path, home, name):
     spec = online_spec(tmp_path, name)
     run_id = flows.train(spec, ["algorithm.gamma=0.5"])["run_id"]
 
@@ -71,6 +71,11 @@ def test_a_resume_keeps_earlier_overrides_and_records_new_ones(tmp_path, name):
     assert client().get_run(run_id).data.tags["policyline.changed.algorithm.learning_rate"] == "0.001"
     settings = json.loads(download(f"runs:/{run_id}/spec.json", tmp_path).read_text())
     assert (settings["algorithm"]["gamma"], settings["network"]["hidden"]) == (0.5, [8])
+
+    (state,) = home.glob(f"artifacts/{name}/{run_id}/artifacts/checkpoints/*/state.safetensors")
+    state.write_bytes(state.read_bytes()[:-100])
+    with pytest.raises(InputError, match="checkpoint"):
+        flows.train(resume=run_id)
 
 
 def test_start_from_champion_is_scratch_until_there_is_one(tmp_path, name):
