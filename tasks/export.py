@@ -51,7 +51,7 @@ def export_policy(spec: Spec, run_id: str, checkpoint_uri: str, policy_id: str) 
             contents, policy = Path(temporary), load_policy(fetched.folder).policy
             episodes = _real_episodes(spec, fetched, policy)
             checked = export(policy, contents, episodes, spec.export.opset, REGISTERED_FILES)
-            for each_id, folder in (fetched.partners | {policy_id: fetched.folder}).items():
+            for each_id, folder in fetched.folders.items():
                 shutil.copytree(folder, contents / "policies" / each_id)
             (contents / "spec.json").write_text(spec.model_dump_json(indent=1), encoding="utf-8")
             (contents / "lineage.json").write_text(json.dumps({"format_version": 1, **facts}, indent=1))

@@ -38,8 +38,7 @@ def register_policy(spec: Spec, run_id: str, policy_id: str, model_uri: str, par
     uri = version_uri(name, version)
 
     def compare(champion: int | None) -> dict[str, Any]:
-        challenger = fetch_policy(uri)
-        policies = challenger.partners | {policy_id: challenger.folder}
+        policies = fetch_policy(uri).folders
         rival = None if champion is None else fetch_policy(version_uri(name, champion)).folder
         return compare_with_champion(spec, run_id, policy_id, policies, rival).model_dump(mode="json")
 

@@ -32,7 +32,7 @@ def write_report(
     seconds: Mapping[str, float],
 ) -> None:
     """Reports on a finished run: its verdicts, learning curves, time and a clip."""
-    blocks = []
+    blocks: list[str] = []
     for registration in registrations:
         blocks += _verdict(registration)
         blocks += _learning(spec, run_id, registration.policy_id)
@@ -101,8 +101,7 @@ def _loading(registration: Registration) -> Iterator[str]:
 def _clip(spec: Spec, checkpoint_uri: str, policy_id: str) -> Iterator[str]:
     if spec.env is None or not spec.export.clip:
         return
-    fetched = fetch_policy(checkpoint_uri, policy_id)
-    folders = fetched.partners | {policy_id: fetched.folder}
+    folders = fetch_policy(checkpoint_uri, policy_id).folders
     try:
         gif = record_clip({each: load_policy(folder).policy for each, folder in folders.items()}, spec.env)
     except NoClipError as reason:

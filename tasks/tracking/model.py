@@ -81,7 +81,8 @@ def log_model(run_id: str, name: str, contents: Path, tags: Mapping[str, str]) -
 
 
 def _outputs(run_id: str) -> list[str]:
-    return [output.model_id for output in client().get_run(run_id).outputs.model_outputs]
+    outputs = client().get_run(run_id).outputs
+    return [output.model_id for output in outputs.model_outputs] if outputs else []
 
 
 def _signature(interface: Mapping[str, Any]) -> ModelSignature:

@@ -34,13 +34,15 @@ class Input:
         self.dtype = np.dtype(described["dtype"])
         self.positions = {label: position for position, label in enumerate(described.get("labels", ()))}
         self.low, self.high = np.asarray(described.get("low")), np.asarray(described.get("high"))
-        self.choice_starts = described.get("choice_starts")
+        self.choice_starts = described.get("choice_starts", [])
 
     def read(self, value: Any) -> np.ndarray:
         try:
             array = np.asarray(value)
         except ValueError:
             raise _refusal(f"{self.name} has rows of different lengths") from None
+        if array.ndim == 1 and self.shape == (1,):
+            array = array[:, None]
         if array.shape[1:] != self.shape or not array.ndim or not array.size:
             expected = ", ".join(map(str, ("batch", *self.shape)))
             hint = "; a single observation is a batch of 1" if array.shape == self.shape else ""

@@ -12,6 +12,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from policyline.rllib_core.errors import InputError
+from policyline.tasks.tracking.checkpoints import CHECKPOINT_TAG
 from policyline.tasks.tracking.store import client, download, is_missing
 
 CHAMPION, CHALLENGER = "champion", "challenger"
@@ -32,8 +33,11 @@ class Fetched:
     spec: dict[str, Any] | None = None
     partners: dict[str, Path] = field(default_factory=dict)
     """The other policies of a run with several."""
-    model_folder: Path | None = None
-    """The whole MLflow model, if the policy came from one."""
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        """The policy and its partners, by id."""
+        return self.partners | {self.policy_id: self.folder}
 
 
 def version_uri(name: str, version: str | int) -> str:
@@ -93,7 +97,7 @@ def pinned_uri(model: str) -> str:
         return version_uri(match["name"], _version_number(match["name"], match["alias"], match["version"]))
     if match := _CHECKPOINT_URI.fullmatch(model):
         tags = _ask(client().get_run, match["run"], model).data.tags
-        uri = model.rstrip("/") if match["path"] else tags.get("policyline.checkpoint")
+        uri = model.rstrip("/") if match["path"] else tags.get(CHECKPOINT_TAG)
         if uri is None:
             raise InputError(f"run {match['run']} has no checkpoint")
         return uri
@@ -125,7 +129,7 @@ def fetch_policy(model: str, policy_id: str | None = None) -> Fetched:
     if chosen not in policies:
         raise InputError(f"{model} holds the policies {list(policies)}: name one of them")
     folder = policies.pop(chosen)
-    return Fetched(folder, chosen, uri, spec, policies, root if lineage else None)
+    return Fetched(folder, chosen, uri, spec, policies)
 
 
 def _version_number(name: str, alias: str | None, version: str | None) -> int:

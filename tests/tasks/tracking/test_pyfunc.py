@@ -109,6 +109,11 @@ def test_an_input_that_overflows_the_network_gives_an_error_and_no_nan(tmp_path)
         model.predict(np.random.default_rng(0).choice([-3.4e38, 3.4e38], (64, 4)))
 
 
+def test_one_number_a_row_may_be_a_flat_column(tmp_path):
+    model = load(build_policy(spaces.Box(-1, 1, (1,))), tmp_path)
+    np.testing.assert_equal(model.predict({"obs": [-1, 0.5, 1]}), model.predict({"obs": [[-1], [0.5], [1]]}))
+
+
 def test_exploring_gives_the_true_log_probability_and_obeys_the_mask(policy, model):
     request = {name: value * 2000 for name, value in REQUEST.items()}
     outputs = model.predict(request, params={"explore": True})
