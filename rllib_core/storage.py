@@ -20,8 +20,13 @@ def write_state(
 ) -> None:
     """Writes the description last, so that a folder which has one is whole."""
     tensor_file.parent.mkdir(parents=True, exist_ok=True)
+    standalone, seen = {}, set()
+    for name, tensor in tensors.items():
+        # A tied weight, like every weight of a Keras model, appears under several names, which safetensors refuses.
+        standalone[name] = _standalone(tensor.clone() if tensor.data_ptr() in seen else tensor)
+        seen.add(tensor.data_ptr())
     try:
-        save_file({name: _standalone(tensor) for name, tensor in tensors.items()}, tensor_file)
+        save_file(standalone, tensor_file)
     except SafetensorError as error:
         raise OSError(f"cannot write {tensor_file}: {error}") from error
     description_file.write_text(json.dumps({"format_version": FORMAT_VERSION, **description}, indent=1), "utf-8")

@@ -1,7 +1,7 @@
 """Single updates on batches that the caller makes, with the step that the trainer uses."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypedDict
 
 import numpy as np
@@ -88,9 +88,11 @@ class ManualLearner:
     def _updating(self, step: int, total_steps: int) -> Iterator[None]:
         self.optimization.begin_iteration(step, total_steps)
         self.optimization.set_training(True)
+        # Only the user's layers, such as dropout, draw from torch's generator, which other threads share.
+        draws = self.algorithm.network.kind or ":" in self.algorithm.config.kind
+        seed = self.seed + int(self.optimization.updates) if draws else None
         try:
-            # Dropout then follows from the counters too, so a restored state goes on exactly as the original.
-            with seeded_torch(self.seed + int(self.optimization.updates), self.algorithm.policy.device):
+            with nullcontext() if seed is None else seeded_torch(seed, self.algorithm.policy.device):
                 yield
         finally:
             self.optimization.set_training(False)

@@ -94,6 +94,10 @@ def build_program(function: Program, mode: Mode, device: torch.device, cache: Pa
 
 def _interpret(module: fx.GraphModule, inputs: list[Tensor]) -> Program:
     """TorchScript's interpreter needs no compiler, and dispatches from C++ rather than from Python."""
+    # Its tracer cannot take the list of flags that the gradients of convolutions and normalisations have.
+    lists = (argument for node in module.graph.nodes for argument in node.args if isinstance(argument, list))
+    if any(isinstance(item, bool) for items in lists for item in items):
+        return partial(module.forward, *inputs)
     with TRACING, warnings.catch_warnings(action="ignore"):
         script = torch.jit.trace(module.forward, tuple(inputs), check_trace=False)
 

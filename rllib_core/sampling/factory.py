@@ -43,17 +43,19 @@ def make_env(config: EnvConfig, **kwargs: Any) -> Any:
     """One Gymnasium or PettingZoo environment, wrapped. `kwargs` add to the configured ones."""
     with _as_input_error(config):
         source, kwargs = _resolve(config), config.kwargs | kwargs
-        if any(wrapper.kind == "atari" for wrapper in config.wrappers):
+        limit = config.max_episode_steps
+        if atari := any(wrapper.kind == "atari" for wrapper in config.wrappers):
             kwargs.setdefault("frameskip", 1)
         if not callable(source):
-            env = gymnasium.make(source, config.max_episode_steps, disable_env_checker=True, **kwargs)
+            env = gymnasium.make(source, None if atari else limit, disable_env_checker=True, **kwargs)
         else:
             env = source(**kwargs)
-            if config.max_episode_steps and isinstance(env, gymnasium.Env):
-                env = gymnasium.wrappers.TimeLimit(env, config.max_episode_steps)
+            if limit and not atari and isinstance(env, gymnasium.Env):
+                env = gymnasium.wrappers.TimeLimit(env, limit)
         for wrapper in config.wrappers:
             env = _wrap(env, wrapper)
-        return env
+        # Inside Atari's preprocessing a limit would count frames rather than the policy's steps.
+        return gymnasium.wrappers.TimeLimit(env, limit) if atari and limit else env
 
 
 def _wrap(env: Any, wrapper: WrapperConfig) -> Any:
