@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -127,4 +128,6 @@ def runner(specs: Sequence["Spec"]) -> Iterator[None]:
             recovery.crash_if_dead(spec.name, run.id)
             recovery.resume_crashed(spec.name, run.id)
     yield
+    # Left to itself the runner answers Ctrl-C by killing its flows, before they have saved.
+    signal.signal(signal.SIGINT, serving.handle_sigterm)
     asyncio.run(serving.start())
