@@ -131,5 +131,4 @@ def _seed(run_id: str, purpose: str) -> int:
 def _from_checkpoint(spec: Spec, checkpoint_uri: str) -> dict[str, Algorithm]:
     spec.activate()
     fetched = fetch_policy(checkpoint_uri, next(iter(spec.model_names)))
-    folders = fetched.partners | {fetched.policy_id: fetched.folder}
-    return {policy_id: load_policy(folder) for policy_id, folder in folders.items()}
+    return {policy_id: load_policy(folder) for policy_id, folder in fetched.folders.items()}

@@ -79,8 +79,8 @@ class Subject:
         self.logs: Dataset | None = None
         self.models: dict[str, Algorithm | Policy]
         if fetched:
-            self.policy_id, folders = fetched.policy_id, fetched.partners | {fetched.policy_id: fetched.folder}
-            self.models = {name: load_policy(folder) for name, folder in folders.items()}
+            self.policy_id = fetched.policy_id
+            self.models = {name: load_policy(folder) for name, folder in fetched.folders.items()}
         elif setup.env:
             sides = env_spaces(setup.env)
             self.policy_id = choose_policy(sides, policy_id)
