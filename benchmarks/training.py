@@ -18,20 +18,21 @@ from workloads import WORKLOADS
 PEER_SECONDS = 6
 
 
-def ours(name, home):
+def train(spec, home):
     """Steps over the whole time in rounds: Prefect's tasks, metric logging and checkpoints included."""
-    spec = WORKLOADS[name]["spec"] | {"name": f"workload-{name}", "resources": {"mode": "compiled"}}
     # The peers do not evaluate while they train.
-    spec |= {"evaluation": {"validations": 0, "episodes": 2, "recorded_episodes": 0}, "export": {"clip": False}}
-    path = home / f"{name}.yaml"
-    path.write_text(json.dumps(spec))
+    evaluation = {"validations": 0, "episodes": 2, "recorded_episodes": 0}
+    path = home / "spec.yaml"
+    path.write_text(json.dumps(spec | {"evaluation": evaluation, "export": {"clip": False}}))
     result = run_json(
         [Path(sys.executable).with_name("policyline"), "train", path, "--json"], POLICYLINE_HOME=str(home)
     )
-    return {
-        "steps_per_second": result["steps"] / result["seconds"]["rounds"],
-        "peak_megabytes": result["peak_megabytes"],
-    }
+    return result | {"steps_per_second": result["steps"] / result["seconds"]["rounds"]}
+
+
+def ours(name, home):
+    """Compiled, as a long run would be by default."""
+    return train(WORKLOADS[name]["spec"] | {"name": f"workload-{name}", "resources": {"mode": "compiled"}}, home)
 
 
 def theirs(name, peer, threads):

@@ -9,3 +9,4 @@ algorithm:
   gamma: 0.98
   gae_lambda: 0.8
   learning_rate: 1e-3
+  normalize_rewards: false

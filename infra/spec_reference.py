@@ -6,6 +6,7 @@ import typing
 from pydantic import BaseModel
 
 from policyline.rllib_core.algorithms.blueprint import KINDS
+from policyline.rllib_core.algorithms.config import AlgorithmConfig
 from policyline.rllib_core.policy.exploration import ExplorationConfig
 from policyline.rllib_core.sampling.config import WrapperConfig
 from policyline.rllib_core.settings import Schedule
@@ -62,7 +63,8 @@ def algorithms():
             groups.setdefault("`ppo`" if name == "kind" else default_of(field) or "none", []).append(kind)
         everyone = len(groups) == 1 and len(by_kind) == len(KINDS)
         defaults = "; ".join(value if everyone else f"{', '.join(kinds)}: {value}" for value, kinds in groups.items())
-        rows.append([f"`{name}`", defaults, next(filter(None, (one.description for one in by_kind.values())), "")])
+        meaning = AlgorithmConfig.model_fields.get(name, field).description
+        rows.append([f"`{name}`", defaults, meaning])
     return table("algorithm", ["Key", "Kinds and defaults", "Meaning"], rows)
 
 

@@ -5,19 +5,26 @@ observation that followed it, and `end[t]` says that row t + 1 does not continue
 next value; any other end bootstraps from it.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 
 def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
     """x[t] = terms[t] + discounts[t] · x[t + 1], by doubling: log2(T) steps rather than T."""
-    sums, factors = terms.clone(), discounts.clone()
+    result = terms.clone()
+    sums: Any = result
+    factors: Any = discounts.clone()
+    if result.is_cpu and not torch.is_grad_enabled():
+        # The same memory: on arrays this small, NumPy's slices cost a fifth of torch's.
+        sums, factors = sums.numpy(), factors.numpy()
     span = 1
     while span < len(terms):
         sums[:-span] += factors[:-span] * sums[span:]
         factors[:-span] = factors[:-span] * factors[span:]
         span *= 2
-    return sums
+    return result
 
 
 def gae(

@@ -33,9 +33,14 @@ class Actor:
         self.inputs: dict[str, np.ndarray] = to_arrays(self._graph.example(rows))
         self.outputs: dict[str, np.ndarray] = to_arrays(self._compute())
         self.run: Callable[[], None] = self._run_torch
-        if device == "cpu" and not any(is_image(leaf) for leaf in policy.obs_leaves):
-            self._try_onnx(rows)
-            self.load(weights_of(policy))
+        self._suits_onnx = device == "cpu" and not any(is_image(leaf) for leaf in policy.obs_leaves)
+
+    def speed_up(self) -> None:
+        """Moves to onnxruntime, once. That costs about as much as 500 steps in torch."""
+        if self._suits_onnx:
+            self._suits_onnx, weights = False, weights_of(self.policy)
+            self._try_onnx(len(self.outputs["parameters"]))
+            self.load(weights)
 
     def load(self, weights: Weights) -> None:
         for tensor, array in zip(self._weights, weights, strict=True):
@@ -60,9 +65,8 @@ class Actor:
             for parameter in self.policy.parameters():
                 parameter.mul_(0.9).add_(0.01)
             run()
-            torch.testing.assert_close(
-                to_tensors(self.outputs["parameters"]), self._compute()["parameters"], rtol=1e-3, atol=1e-4
-            )
+            if not np.allclose(self.outputs["parameters"], self._compute()["parameters"], rtol=1e-3, atol=1e-4):
+                raise ValueError("the policy's ONNX form computes something else")
         except Exception as error:  # noqa: BLE001 (onnxruntime's errors have no other base class)
             logger.warning("Acting runs in torch, which is slower: %s", str(error).strip().splitlines()[0])
         else:

@@ -16,7 +16,7 @@ from policyline.rllib_core.sampling.sampler import Sampler, SamplerSetup
 
 LONGEST_EPISODE = 30_000
 """Steps at which an episode is cut off, unless `env.max_episode_steps` allows more."""
-_LENGTH = 25
+_LENGTH, _STEPS_IN_TORCH = 25, 500
 _MOST_NATIVE, _MOST_PLAIN = 512, 16
 _LOGGED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "action_logp")
 
@@ -50,6 +50,7 @@ def play(
         played = {name: Played() for name in envs.seats}
         records: dict[str, list[Arrays]] = {name: [] for name in envs.seats}
         chunks = -(-(env.max_episode_steps or LONGEST_EPISODE) // _LENGTH)
+        taken = 0
         for group, start in enumerate(range(0, episodes, envs.count)):
             sampler.reset(group, once=True)
             parts: dict[str, list[Arrays]] = {name: [] for name in envs.seats}
@@ -58,6 +59,8 @@ def play(
                     parts[name].append(_keep(rollout, record))
                 if envs.finished.all():
                     break
+                if (taken := taken + _LENGTH) > _STEPS_IN_TORCH:
+                    sampler.speed_up()
             for name, seats in envs.seats.items():
                 width = min(envs.count, episodes - start) * seats.per_env
                 steps = {key: np.concatenate([part[key][:, :width] for part in parts[name]]) for key in parts[name][0]}

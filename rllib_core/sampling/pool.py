@@ -38,7 +38,7 @@ class _Worker:
     ) -> None:
         torch.set_num_threads(1)
         policies = {name: blueprint.build().policy for name, blueprint in blueprints.items()}
-        self.sampler = Sampler(policies, make_envs(env, count, setup.offset), setup)
+        self.sampler = Sampler(policies, make_envs(env, count, setup.offset), setup).speed_up()
         self.sampler.load(frozen)
         self.frozen = list(frozen)
 

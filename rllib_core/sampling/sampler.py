@@ -52,6 +52,12 @@ class Sampler:
         for name, obs in self.envs.reset(seeds[setup.offset :][: self.envs.count].tolist(), once).items():
             self.recorders[name].restart(obs)
 
+    def speed_up(self) -> "Sampler":
+        """Worth calling before more than a few hundred steps."""
+        for recorder in self.recorders.values():
+            recorder.actor.speed_up()
+        return self
+
     def load(self, weights: Mapping[str, Weights]) -> None:
         for name, own in weights.items():
             self.recorders[name].actor.load(own)

@@ -173,7 +173,9 @@ class Trainer:
             return SamplerPool(self._ray, blueprints, frozen, spec.env, setup, *limits)
         pinned = self.placement.device == "cuda" and not self.placement.remote_learners
         setup = SamplerSetup(spec.seed, length, count, 0, True, self._lag + 1, pinned, self.placement.acting_device)
-        return Sampler(policies, spread(make_envs(spec.env, count), spec.env, self.placement.env_processes), setup)
+        return Sampler(
+            policies, spread(make_envs(spec.env, count), spec.env, self.placement.env_processes), setup
+        ).speed_up()
 
     def _start_learners(self) -> LearnerHost | LearnerGroup:
         spec, placement = self.spec, self.placement

@@ -1,0 +1,30 @@
+"""Rows/s of RLlib's offline loss evaluation of a BC policy: `rllib_offline.py PARQUET SECONDS`."""
+
+import json
+import sys
+import time
+
+from loopback_ray import start_ray
+
+start_ray(num_cpus=4)  # Its readers and mappers reserve whole CPUs, and wait for ever if there are too few.
+
+import gymnasium  # noqa: E402
+from ray.rllib.algorithms.bc import BCConfig  # noqa: E402
+
+BATCH, BATCHES = 4096, 4
+env = gymnasium.make("CartPole-v1")
+algorithm = (
+    BCConfig()
+    .environment(observation_space=env.observation_space, action_space=env.action_space)
+    .offline_data(input_=[sys.argv[1]], input_compress_columns=[], map_batches_kwargs={"concurrency": 2})
+    .evaluation(offline_evaluation_interval=1, offline_eval_batch_size_per_runner=BATCH)
+    .evaluation(dataset_num_iters_per_offline_eval_runner=BATCHES)
+    .rl_module(model_config={"fcnet_hiddens": [64, 64]})
+    .build_algo()
+)
+algorithm.evaluate_offline()
+began, rows = time.perf_counter(), 0
+while time.perf_counter() - began < float(sys.argv[2]):
+    algorithm.evaluate_offline()
+    rows += BATCH * BATCHES
+print(json.dumps({"rows_per_second": rows / (time.perf_counter() - began)}))
