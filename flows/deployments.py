@@ -29,13 +29,13 @@ _SIGNS_OF_LIFE = ("heartbeat", "Completed", "Skipped", "Failed", "Cancelled", "C
 class _Form(ParameterSchema):
     """Prefect's own schema lets a misspelt parameter through, to fail only once a process has started."""
 
-    additionalProperties: bool = False
+    additionalProperties: bool
 
 
 def _deployment(flow: Flow[..., Any], name: str, **options: Any) -> RunnerDeployment:
     # By module, not by file: the worker's copy of policyline is somewhere else.
     deployment = RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH, **options)
-    form = _Form(**flow.parameters.model_dump())
+    form = _Form(**flow.parameters.model_dump(), additionalProperties=False)
     # The two that take some knowledge go below the plain fields.
     for position, field in enumerate(("overrides", "spec"), len(form.properties)):
         form.properties.get(field, {})["position"] = position
