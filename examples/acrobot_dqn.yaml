@@ -1,5 +1,5 @@
 name: acrobot-dqn
-total_steps: 100_000
+total_steps: 99_968
 env: {id: Acrobot-v1, num_envs: 8}
 algorithm:
   kind: dqn

@@ -1,5 +1,5 @@
 name: cartpole-memory
-total_steps: 200_000
+total_steps: 199_680
 env: {id: CartPole-v1, num_envs: 16, wrappers: [hidden_velocities:HideVelocities]}
 algorithm:
   kind: ppo

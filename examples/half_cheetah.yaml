@@ -1,6 +1,6 @@
 # Needs the mujoco extra.
 name: half-cheetah
-total_steps: 1_000_000
+total_steps: 999_424
 env: {id: HalfCheetah-v5, num_envs: 8}
 algorithm:
   kind: ppo

@@ -1,6 +1,6 @@
 # Needs the box2d extra.
 name: lunar-lander
-total_steps: 1_000_000
+total_steps: 999_424
 env: {id: LunarLander-v3, num_envs: 16}
 algorithm:
   kind: ppo
