@@ -114,7 +114,7 @@ class Replay:
         arrays = {name: np.asarray(getattr(self, name)) for name in _POSITIONS}
         arrays.update({name: getattr(self, name)[: self.written] for name in _PER_ROW})
         if self.priorities:
-            arrays["priorities"] = self.priorities.get(np.arange(self.written))
+            arrays["priorities"] = self.priorities.get(np.arange(int(self.written)))
         columns = self.columns.take(slice(int(self.written)))
         return {**columns, **{name: torch.from_numpy(array) for name, array in arrays.items()}}
 

@@ -53,7 +53,8 @@ class ManualLearner:
 
     def gradients(self, rows: SampleBatch, step: int, total_steps: int) -> tuple[dict[str, Tensor], dict[str, float]]:
         """Every phase's gradient at the present weights."""
-        named, stats = {}, {}
+        named: dict[str, Tensor] = {}
+        stats: dict[str, np.ndarray] = {}
         with self._updating(step, total_steps):
             batch = self._window(rows).map(lambda column: column[0])
             for phase in self.optimization.phases:
@@ -73,7 +74,8 @@ class ManualLearner:
         for name, gradient in gradients.items():
             if name not in shapes or (gradient is not None and gradient.shape != shapes[name]):
                 raise InputError(f"there is no parameter called {name} with that gradient's shape")
-        logs, counted = {}, []
+        logs: dict[str, np.ndarray] = {}
+        counted = []
         with self._updating(step, total_steps):
             for phase in self.optimization.phases:
                 given = ((p, gradients.get(self._names[id(p)])) for p in phase.parameters)

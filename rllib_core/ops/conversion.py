@@ -28,7 +28,7 @@ def to_tensors(data: Any, device: torch.device | str | None = None) -> Any:
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":
             return value
-        return torch.from_numpy(np.require(array, requirements="CW")).to(device)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
 
     return _map(convert, data)
 

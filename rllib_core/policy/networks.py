@@ -80,7 +80,7 @@ class ImageEncoder(nn.Module):
     def __init__(self, shape: tuple[int, ...], precision: str) -> None:
         super().__init__()
         channels, height, width = shape
-        self.bfloat16 = precision == "bfloat16"
+        self.mixed = precision == "bfloat16"
         self.crop = (height, width)
         layers: list[nn.Module]
         if min(height, width) >= 36:
@@ -102,7 +102,7 @@ class ImageEncoder(nn.Module):
         image = image[:, :, : self.crop[0], : self.crop[1]]
         if not image.is_cuda:
             return self.layers(image)
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.mixed, cache_enabled=False):
             x = image
             for layer in self.layers:
                 x = layer(x.contiguous(memory_format=torch.channels_last) if isinstance(layer, nn.Conv2d) else x)

@@ -72,7 +72,7 @@ def _wrap(env: Any, wrapper: WrapperConfig) -> Any:
 
 def _vector_form(config: EnvConfig, count: int) -> Envs | None:
     limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
-    kwargs = config.kwargs | limit
+    kwargs: dict[str, Any] = config.kwargs | limit
     if config.backend in ("native", "envpool") and config.wrappers:
         raise InputError(f"env.wrappers need env.backend plain or auto, not {config.backend}")
     if config.backend == "envpool":

@@ -100,5 +100,5 @@ class Checkpoint:
         return self.best_score if same and spec.evaluation.validations else None
 
 
-def _setting(spec: dict[str, Any], key: str) -> Any:
+def _setting(spec: Any, key: str) -> Any:
     return reduce(lambda part, name: (part or {}).get(name), key.split("."), spec)

@@ -27,7 +27,8 @@ from policyline.rllib_core.policy.spaces import Leaf, nest
 from policyline.rllib_core.settings import Settings
 from policyline.rllib_core.training.spec_file import validated
 
-Arguments, Returned = ParamSpec("Arguments"), TypeVar("Returned")
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 Arrays = dict[str, np.ndarray]
 _ONE_A_ROW = ("reward", "terminated", "truncated", "action_logp")
 
