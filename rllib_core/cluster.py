@@ -66,15 +66,23 @@ def connected(modules: Sequence[Path] = ()) -> Iterator[Any]:
             ray.shutdown()
 
 
+def call_nobody() -> None:
+    """Nodes that this process starts from now on send no usage report and ask no cloud metadata address."""
+    os.environ.update(QUIET_ENVIRONMENT)
+    from ray._private import node
+
+    # Even without a dashboard Ray starts an API server, which asks the cloud metadata addresses who hosts it.
+    node.Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
+
+
 def stay_on_loopback() -> None:
     """Nodes that this process starts from now on listen on loopback alone, and call nobody."""
-    os.environ.update(QUIET_ENVIRONMENT, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    from ray._private import node, ray_constants
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    call_nobody()
+    from ray._private import ray_constants
 
     # Ray read that variable when it was imported.
     ray_constants.ENABLE_RAY_CLUSTER = False
-    # Even without a dashboard Ray starts an API server, which asks the cloud metadata addresses who hosts it.
-    node.Node.start_api_server = lambda *args, **kwargs: None  # type: ignore[method-assign]
 
 
 def _start_local(ray: Any) -> None:
