@@ -12,7 +12,7 @@ COPY infra/constraints.txt /opt/policyline/infra/
 ENV PIP_CONSTRAINT=/opt/policyline/infra/constraints.txt PIP_NO_CACHE_DIR=1
 
 FROM base AS cpu
-RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch
+RUN pip install uv && uv pip install --system --no-cache --compile-bytecode --torch-backend=cpu -c "$PIP_CONSTRAINT" torch
 
 # The default torch wheel brings CUDA and NCCL with it. The driver comes from the host.
 FROM base AS gpu

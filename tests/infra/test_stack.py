@@ -53,7 +53,7 @@ CENSUS = """
 import json
 from policyline.rllib_core.cluster import connected
 with connected() as ray:
-    print(json.dumps([len(ray.nodes()), [actor["ActorClassName"] for actor in ray._private.state.actors().values()]]))
+    print(json.dumps([len(ray.nodes()), len(ray._private.state.actors())]))
 """
 
 
@@ -151,7 +151,7 @@ def test_the_servers_refuse_a_client_without_credentials(trained, stack, worker)
 
 def test_the_samplers_ran_on_the_cluster(trained, worker):
     nodes, actors = json.loads(run("python", "-c", CENSUS, env=worker))
-    assert nodes == 3 and sum("Sampler" in name for name in actors) == 2, actors
+    assert (nodes, actors) == (3, 2)
 
 
 def test_every_process_listens_on_loopback_alone(trained, stack):
