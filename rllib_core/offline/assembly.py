@@ -51,9 +51,7 @@ class Assembly:
         self._last = np.append(self._first[1:], True)
         self._ended = rows["terminated"] | rows["truncated"]
 
-    def _report(
-        self, where: np.ndarray, kind: str, severity: Severity, message: Callable[[int], str]
-    ) -> None:
+    def _report(self, where: np.ndarray, kind: str, severity: Severity, message: Callable[[int], str]) -> None:
         found, rows = np.flatnonzero(where), self._rows
         problems = [
             Problem(
@@ -102,9 +100,7 @@ class Assembly:
                             copy == hashes[starts[longest] :][: len(copy)]
                         ).all()
         if repeats.any():
-            self._report(
-                repeats, "duplicate", "warning", lambda _: "an exact duplicate of another row; counted once"
-            )
+            self._report(repeats, "duplicate", "warning", lambda _: "an exact duplicate of another row; counted once")
             self._set_rows(take(rows, np.flatnonzero(~repeats)))
 
     def _check_order(self) -> None:
@@ -120,16 +116,12 @@ class Assembly:
                 return f"duplicate step {step[index]}, with other values than in {other}"
 
             self._report(repeated, "duplicate", "error", duplicate)
-            self._report(
-                jump > 1, "gap", "error", lambda i: f"steps are missing between {step[i - 1]} and {step[i]}"
-            )
+            self._report(jump > 1, "gap", "error", lambda i: f"steps are missing between {step[i - 1]} and {step[i]}")
             self._report(
                 self._first & (step > layout.first_step),
                 "late_start",
                 "warning",
-                lambda i: (
-                    f"the episode's log starts at step {step[i]}, so its return leaves out earlier rewards"
-                ),
+                lambda i: f"the episode's log starts at step {step[i]}, so its return leaves out earlier rewards",
             )
         else:
             self._report(
@@ -142,9 +134,7 @@ class Assembly:
             self._ended & ~self._last & ~np.roll(repeated, -1),
             "early_end",
             "error",
-            lambda _: (
-                "the episode ends here but has more rows: its id is reused, or the rows are out of order"
-            ),
+            lambda _: "the episode ends here but has more rows: its id is reused, or the rows are out of order",
         )
 
     def _ends(self) -> Columns:
@@ -156,9 +146,7 @@ class Assembly:
             at_limit = self._last & (steps + 1 == limit) & (self._layout.lone_done | ~self._ended)
             terminated, truncated = terminated & ~at_limit, truncated | at_limit
         unfinished = self._last & ~terminated & ~truncated
-        self._report(
-            unfinished, "unfinished", "warning", lambda _: "the episode is unfinished; it is not terminal"
-        )
+        self._report(unfinished, "unfinished", "warning", lambda _: "the episode is unfinished; it is not terminal")
         if not under("next_obs", self._rows):
             self._report(
                 self._last & ~terminated,
@@ -204,9 +192,7 @@ class Assembly:
                 ~np.isfinite(logp),
                 "impossible_probability",
                 "error",
-                lambda i: (
-                    f"the action's probability is {'0 or less' if logp[i] < 0 else 'blank or not finite'}"
-                ),
+                lambda i: f"the action's probability is {'0 or less' if logp[i] < 0 else 'blank or not finite'}",
             )
             if not any(leaf.continuous for leaf in parts):
                 self._report(
@@ -232,9 +218,7 @@ class Assembly:
                 labels[codes] != raw,
                 "out_of_range",
                 "error",
-                lambda i: (
-                    f"{name} is {repr(raw[i].decode()) if raw[i] else 'blank'}, not a label of its space"
-                ),
+                lambda i: f"{name} is {repr(raw[i].decode()) if raw[i] else 'blank'}, not a label of its space",
             )
             return codes
         if leaf.continuous:
@@ -273,9 +257,7 @@ class Assembly:
         mask = columns[MASK].reshape(len(self._first), -1) != 0
         chosen = np.clip(columns["action"] - action.bounds[0], 0, mask.shape[1] - 1)
         masked = ~mask[np.arange(len(mask)), chosen] & mask.any(axis=1)
-        self._report(
-            masked, "out_of_range", "error", lambda i: f"the mask forbids action {columns['action'][i]}"
-        )
+        self._report(masked, "out_of_range", "error", lambda i: f"the mask forbids action {columns['action'][i]}")
 
 
 def _in_step_order(rows: Columns) -> Columns:

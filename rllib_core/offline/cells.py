@@ -50,9 +50,7 @@ def as_text(sheet: Sheet, name: str) -> np.ndarray:
         if pa.types.is_floating(cells.type):
             cells = cells.cast(pa.int64())
             if (pc.max(pc.abs(cells)).as_py() or 0) >= 2**53:
-                raise InputError(
-                    f"{sheet.file}: {name} holds floats too large to tell apart; save it as text"
-                )
+                raise InputError(f"{sheet.file}: {name} holds floats too large to tell apart; save it as text")
         coded = pc.dictionary_encode(cells, null_encoding="encode")
         labels = pc.utf8_trim_whitespace(coded.dictionary.cast(pa.string())).fill_null("")
     except pa.ArrowException as error:

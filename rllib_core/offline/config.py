@@ -41,9 +41,7 @@ class DataConfig(Settings):
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark of numbers written as text, where the file leaves it in doubt."
     )
-    policy: str | None = Field(
-        None, description="The policy whose rows to read from a multi-agent RLlib log."
-    )
+    policy: str | None = Field(None, description="The policy whose rows to read from a multi-agent RLlib log.")
     bad_episodes: Literal["refuse", "drop"] = Field(
         "refuse", description="Whether an episode with an error stops the run, or is left out and reported."
     )

@@ -166,9 +166,7 @@ def scan(config: DataConfig, observation: spaces.Space | None, action: spaces.Sp
         count = -(-survey.rows * _row_bytes(layout) // PARTITION_BYTES)
         for part, found, counted in engine.stream(partial(_assemble, runs, layout, count), count):
             findings.merge(found)
-            tally = Tally(
-                *(ours + theirs for ours, theirs in zip(astuple(tally), astuple(counted), strict=True))
-            )
+            tally = Tally(*(ours + theirs for ours, theirs in zip(astuple(tally), astuple(counted), strict=True)))
             parts += [part] if len(part.keys) else []
     for folder in runs.saved:
         shutil.rmtree(folder)
@@ -215,9 +213,7 @@ def _read(
     return read_pieces(sources[index], config, observation, action)
 
 
-def _assemble(
-    runs: Runs, layout: Layout, count: int, index: int
-) -> Iterator[tuple[Partition, Findings, Tally]]:
+def _assemble(runs: Runs, layout: Layout, count: int, index: int) -> Iterator[tuple[Partition, Findings, Tally]]:
     rows = runs.gather(index, count)
     if not len(rows["key"]):
         return

@@ -49,9 +49,7 @@ class RayEngine:
             context = data.DataContext.get_current()
             context.enable_progress_bars = context.print_on_execution_start = False
             context.execution_options.preserve_order = True
-            jobs: Any = data.from_items(
-                [{"index": index} for index in range(count)], override_num_blocks=count
-            )
+            jobs: Any = data.from_items([{"index": index} for index in range(count)], override_num_blocks=count)
             # As bytes, the job reaches the evaluators by value and is rebuilt only where it runs.
             shipped = ray.put(cloudpickle.dumps(job))
             if evaluating:

@@ -93,8 +93,7 @@ def _checked_plan(sheet: Sheet, config: DataConfig) -> Plan:
     required = ("action", "reward") if config.one_step else ("obs", "action", "reward")
     if absent := [role for role in required if not under(role, sources)]:
         raise InputError(
-            f"{sheet.file} has no column for {' or '.join(absent)}; name it in data.columns. "
-            f"The file has: {listing}"
+            f"{sheet.file} has no column for {' or '.join(absent)}; name it in data.columns. The file has: {listing}"
         )
     if not config.one_step and not {"episode_id", "terminated", "truncated", "done"} & sources.keys():
         raise InputError(
@@ -110,9 +109,7 @@ def _text_leaves(space: spaces.Space | None, root: str) -> dict[str, bool] | Non
     return {leaf.name: isinstance(leaf.space, Categories) for leaf in leaves(space, root)}
 
 
-def _nested(
-    sheet: Sheet, sources: Plan, root: str, expected: dict[str, bool] | None, config: DataConfig
-) -> Columns:
+def _nested(sheet: Sheet, sources: Plan, root: str, expected: dict[str, bool] | None, config: DataConfig) -> Columns:
     """The leaves under `root`. `expected` says which leaves there are and which are text, if known."""
     known = {folded(name): name for name in expected or {}}
     categories = set(map(folded, config.categories))
@@ -136,9 +133,7 @@ def _nested(
         # The members of next_obs take their names from the matching columns of obs.
         labels = sources.get(name.removeprefix("next_"), [])
         if isinstance(labels, str) or len(labels) != len(source):
-            raise InputError(
-                f"{sheet.file}: {name} must list as many columns as {name.removeprefix('next_')}"
-            )
+            raise InputError(f"{sheet.file}: {name} must list as many columns as {name.removeprefix('next_')}")
         numbers = []
         for label, column in zip(labels, source, strict=True):
             member = f"{name}.{folded(label).replace('.', '_')}"

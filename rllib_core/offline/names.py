@@ -40,9 +40,7 @@ def spellings(role: str, config: DataConfig) -> list[str]:
 def may_be_used(column: str, config: DataConfig) -> bool:
     """Whether a top-level column is worth decoding."""
     name = folded(column)
-    wanted = [
-        spelling for role in {*NESTED, *SCALARS, *config.columns} for spelling in spellings(role, config)
-    ]
+    wanted = [spelling for role in {*NESTED, *SCALARS, *config.columns} for spelling in spellings(role, config)]
     return any(name.startswith(s) or s.startswith(f"{name}.") or fnmatchcase(name, s) for s in wanted)
 
 
@@ -67,9 +65,7 @@ def plan(header: Iterable[str], config: DataConfig) -> Plan:
         if role in SCALARS:
             return {}
         if members := [one(name) for name in names if name.startswith(f"{spelling}.")]:
-            return {
-                f"{role}.{name.strip().split('.', spelling.count('.') + 1)[-1]}": name for name in members
-            }
+            return {f"{role}.{name.strip().split('.', spelling.count('.') + 1)[-1]}": name for name in members}
         vector = matching(spelling) or [
             one(name)
             for name in sorted(names, key=natural_order)

@@ -7,15 +7,11 @@ from policyline.rllib_core.offline.inference import Extent
 from policyline.rllib_core.policy.spaces import leaves
 
 
-def why_placeholder(
-    logp: float, space: spaces.Space, extents: dict[str, Extent], rows: int, rllib: bool
-) -> str | None:
+def why_placeholder(logp: float, space: spaces.Space, extents: dict[str, Extent], rows: int, rllib: bool) -> str | None:
     """Why no policy can have given `logp` to every logged action, if none can."""
     if logp == 0:
         return "all are 1, which RLlib also records for epsilon-greedy actions" if rllib else None
-    if all(leaf.continuous for leaf in leaves(space, "action")) and not is_uniform(
-        logp, space, extents, rows
-    ):
+    if all(leaf.continuous for leaf in leaves(space, "action")) and not is_uniform(logp, space, extents, rows):
         return f"every density is {np.exp(logp):.4g}, which no policy with these actions has"
     return None
 

@@ -30,9 +30,7 @@ def save_columns(columns: Columns, folder: Path) -> None:
 
 def load_columns(folder: Path, mapped: bool = False) -> Columns:
     if not folder.is_dir():
-        raise InputError(
-            f"{folder} is not on this machine; set data.staging to a folder that every node mounts"
-        )
+        raise InputError(f"{folder} is not on this machine; set data.staging to a folder that every node mounts")
     names = json.loads((folder / "names.json").read_text())
     return {name: np.load(folder / f"{n}.npy", "r" if mapped else None) for n, name in enumerate(names)}
 

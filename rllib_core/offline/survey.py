@@ -51,9 +51,7 @@ class Survey:
         traits, columns = piece.traits, piece.columns
         self._policies |= traits.policies
         if self._config.policy is None and len(self._policies) > 1:
-            raise InputError(
-                f"the log holds several policies, {sorted(self._policies)}; choose with data.policy"
-            )
+            raise InputError(f"the log holds several policies, {sorted(self._policies)}; choose with data.policy")
         if not columns:
             return
         rows = len(columns["row"])
@@ -78,9 +76,7 @@ class Survey:
     def _check_alike(self, piece: Piece) -> None:
         for root, space in (("obs", piece.traits.observation_space), ("action", piece.traits.action_space)):
             if space is not None and self._spaces.setdefault(root, space) != space:
-                raise InputError(
-                    f"{piece.file} has the {root} space {space}; others have {self._spaces[root]}"
-                )
+                raise InputError(f"{piece.file} has the {root} space {space}; others have {self._spaces[root]}")
         if self._model is None:
             self._model = Piece(piece.file, {k: v[:1].copy() for k, v in piece.columns.items()}, piece.traits)
         model = self._model
@@ -145,8 +141,7 @@ class Survey:
                 or (values.dtype.kind == "S") != isinstance(leaf.space, Categories)
             ):
                 raise InputError(
-                    f"{leaf.name} is {_describe(values)} in {self._model.file}, "
-                    f"which does not fit {leaf.space}"
+                    f"{leaf.name} is {_describe(values)} in {self._model.file}, which does not fit {leaf.space}"
                 )
 
     def _infer_actions(self, samples: Columns) -> spaces.Space:

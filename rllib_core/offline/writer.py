@@ -43,9 +43,7 @@ def write_episodes(
     stem = digest.hexdigest()[:12]
 
     names = pa.array(ids).cast(pa.string())
-    fields = {
-        "episode_id": pc.binary_join_element_wise(stem, names, "-") if ids.dtype.kind in "iu" else names
-    }
+    fields = {"episode_id": pc.binary_join_element_wise(stem, names, "-") if ids.dtype.kind in "iu" else names}
     by_name = {leaf.name: leaf for leaf in parts}
     fields |= {name: _to_arrow(values, by_name.get(name)) for name, values in arrays.items()}
     recorded = {

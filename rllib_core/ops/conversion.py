@@ -33,6 +33,18 @@ def to_tensors(data: Any, device: torch.device | str | None = None) -> Any:
     return _map(convert, data)
 
 
+def light(tensor: Tensor) -> Any:
+    """The same memory as an array where that is safe, for code that uses only what arrays and tensors share.
+
+    On small data a NumPy operation costs a fifth of torch's.
+    """
+    return tensor.numpy() if tensor.is_cpu and not tensor.requires_grad and not _being_traced() else tensor
+
+
+def _being_traced() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0 or torch.compiler.is_compiling()
+
+
 def copy_tensors(data: Any, device: torch.device | str | None = None) -> Any:
     """Detached copies of the tensors in `data`."""
     return _map(lambda value: value.detach().to(device, copy=True) if isinstance(value, Tensor) else value, data)

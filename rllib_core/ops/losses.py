@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from policyline.rllib_core.ops.conversion import light
+
 
 def huber(errors: Tensor, delta: float = 1.0) -> Tensor:
     """x² / 2 within ±delta, and delta · (|x| − delta / 2) beyond."""
@@ -40,7 +42,8 @@ def mean_ignoring_inf(x: Tensor, dim: int | None = None) -> Tensor:
 
 def standardize(x: Tensor, valid: Tensor) -> Tensor:
     """Zero mean and unit variance over the valid entries of the last axis. Equal entries give zeros."""
-    share = valid / valid.sum(-1, keepdim=True).clamp(min=1).to(x.dtype)
-    shifted = x - x[..., :1]
-    centred = shifted - (shifted * share).sum(-1, keepdim=True)
-    return centred / ((centred.square() * share).sum(-1, keepdim=True).sqrt() + 1e-8)
+    values, counted = light(x), light(valid.to(x.dtype))
+    share = counted / counted.sum(-1)[..., None].clip(min=1)
+    shifted = values - values[..., :1]
+    centred = shifted - (shifted * share).sum(-1)[..., None]
+    return torch.as_tensor(centred / ((centred * centred * share).sum(-1)[..., None] ** 0.5 + 1e-8))

@@ -5,26 +5,26 @@ observation that followed it, and `end[t]` says that row t + 1 does not continue
 next value; any other end bootstraps from it.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
+
+from policyline.rllib_core.ops.conversion import light
 
 
 def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
     """x[t] = terms[t] + discounts[t] · x[t + 1], by doubling: log2(T) steps rather than T."""
     result = terms.clone()
-    sums: Any = result
-    factors: Any = discounts.clone()
-    if result.is_cpu and not torch.is_grad_enabled():
-        # The same memory: on arrays this small, NumPy's slices cost a fifth of torch's.
-        sums, factors = sums.numpy(), factors.numpy()
+    sums, factors = light(result), light(discounts.clone())
     span = 1
     while span < len(terms):
         sums[:-span] += factors[:-span] * sums[span:]
         factors[:-span] = factors[:-span] * factors[span:]
         span *= 2
     return result
+
+
+def _deltas(rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+    return rewards + gamma * next_values * ~terminated - values
 
 
 def gae(
@@ -37,8 +37,9 @@ def gae(
     lam: float,
 ) -> Tensor:
     """Generalised advantages (Schulman et al., 2016): A[t] = δ[t] + γλ A[t + 1]."""
-    deltas = rewards + gamma * next_values * ~terminated - values
-    return discounted_sums(deltas, (~end).to(deltas.dtype) * (gamma * lam))
+    return discounted_sums(
+        _deltas(rewards, values, next_values, terminated, gamma), (~end).to(values.dtype) * (gamma * lam)
+    )
 
 
 def vtrace(
@@ -58,7 +59,7 @@ def vtrace(
     δ[t] + γλ (v[t + 1] − V[t + 1]), leaves the ratio of its own step to the caller. On-policy it is GAE.
     """
     ratios = log_ratios.exp().clamp(max=max_ratio)
-    deltas = rewards + gamma * next_values * ~terminated - values
+    deltas = _deltas(rewards, values, next_values, terminated, gamma)
     traces = (~end).to(deltas.dtype) * (gamma * lam)
     corrections = discounted_sums(ratios * deltas, ratios * traces)
     following = torch.cat([corrections[1:], torch.zeros_like(corrections[:1])])
@@ -70,8 +71,11 @@ def n_step(rewards: Tensor, terminated: Tensor, end: Tensor, gamma: float) -> tu
 
     Gives Σ γ^k r[k], the discount of the value that follows (0 after termination), and the steps taken.
     """
-    counted = (end.cumsum(0) - end.long()) == 0
-    powers = gamma ** torch.arange(len(rewards), dtype=rewards.dtype, device=rewards.device)
-    total = (torch.where(counted, rewards, 0).movedim(0, -1) * powers).sum(-1)
-    steps = counted.sum(0)
-    return total, gamma ** steps.to(rewards.dtype) * ~(terminated & counted).any(0), steps
+    reward, ended, last = light(rewards), light(terminated), light(end)
+    total, discount = reward[0] * 1, (reward[0] * 0 + gamma) * ~ended[0]
+    going, steps = ~last[0], last[0] * 0 + 1
+    for step in range(1, len(reward)):
+        total = total + discount * reward[step] * going
+        discount = discount * ~going + discount * gamma * (going & ~ended[step])
+        going, steps = going & ~last[step], steps + going
+    return torch.as_tensor(total), torch.as_tensor(discount), torch.as_tensor(steps)

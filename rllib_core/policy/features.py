@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from policyline.rllib_core.batch.rows import Columns
+from policyline.rllib_core.ops.conversion import light
 from policyline.rllib_core.ops.encodings import one_hot
 from policyline.rllib_core.policy.spaces import MASK, Leaf
 
@@ -38,15 +39,14 @@ class Normalizer(nn.Module):
         """Merges the moments of `rows` into the running ones (Chan et al., 1979)."""
         if not len(rows):
             return
-        rows = rows.double()
-        mean = rows.mean(0)
-        variance = (rows - mean).square().mean(0).to(self.mean.device)
-        share = len(rows) / self.count.add_(len(rows))
-        gap = mean.to(self.mean.device) - self.mean
-        self.variance.lerp_(variance, share).add_(gap.square() * (share * (1 - share)))
-        self.mean.add_(gap * share)
-        self.shift.copy_(self.mean)
-        self.scale.copy_((self.variance + 1e-8).rsqrt())
+        values = light(rows.to(self.mean.device, torch.float64))
+        count, mean, variance, shift, scale = map(light, (self.count, self.mean, self.variance, self.shift, self.scale))
+        count[...] = count + len(values)
+        share, centre = len(values) / count, values.sum(0) / len(values)
+        spread, gap = ((values - centre) ** 2).sum(0) / len(values), centre - mean
+        variance[...] = variance + share * (spread - variance + gap * gap * (1 - share))
+        shift[...] = mean[...] = mean + gap * share
+        scale[...] = (variance + 1e-8) ** -0.5
 
 
 def is_image(leaf: Leaf) -> bool:
@@ -78,7 +78,7 @@ class Features(nn.Module):
         """Takes the valid rows into the normalisers."""
         for name, normalizer in zip(self.normalized, self.normalizers, strict=True):
             assert isinstance(normalizer, Normalizer)
-            normalizer.update(obs[name][valid])
+            normalizer.update(torch.as_tensor(light(obs[name])[light(valid)]))
 
     def _encode(self, leaf: Leaf, value: Tensor) -> Tensor:
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):

@@ -26,9 +26,10 @@ def weights_of(policy: Policy) -> Weights:
 class Actor:
     """Fill `inputs`, call `run`, read `outputs`. Small networks act several times faster in onnxruntime."""
 
-    def __init__(self, policy: Policy, rows: int, explore: bool, device: str = "cpu") -> None:
+    def __init__(self, policy: Policy, rows: int, explore: bool, device: str = "cpu", defer_logp: bool = True) -> None:
         self.policy = copy.deepcopy(policy).to(device).requires_grad_(False)
-        self._graph = Graph(self.policy, explore, defer_logp=True)
+        self._graph = Graph(self.policy, explore, defer_logp)
+        self.rows = rows
         self._weights = list(self.policy.state_dict().values())
         self.inputs: dict[str, np.ndarray] = to_arrays(self._graph.example(rows))
         self.outputs: dict[str, np.ndarray] = to_arrays(self._compute())
@@ -39,7 +40,7 @@ class Actor:
         """Moves to onnxruntime, once. That costs about as much as 500 steps in torch."""
         if self._suits_onnx:
             self._suits_onnx, weights = False, weights_of(self.policy)
-            self._try_onnx(len(self.outputs["parameters"]))
+            self._try_onnx(self.rows)
             self.load(weights)
 
     def load(self, weights: Weights) -> None:
@@ -63,9 +64,9 @@ class Actor:
             run = self._bind(to_onnx(self._graph, rows=rows, weights_as_inputs=True))
             # Other weights than those at export show whether the graph really reads them.
             for parameter in self.policy.parameters():
-                parameter.mul_(0.9).add_(0.01)
+                parameter.mul_(0.9).add_(torch.linspace(-0.1, 0.1, parameter.numel()).view_as(parameter))
             run()
-            if not np.allclose(self.outputs["parameters"], self._compute()["parameters"], rtol=1e-3, atol=1e-4):
+            if not all(np.allclose(self.outputs[name], value, 1e-3, 1e-4) for name, value in self._compute().items()):
                 raise ValueError("the policy's ONNX form computes something else")
         except Exception as error:  # noqa: BLE001 (onnxruntime's errors have no other base class)
             logger.warning("Acting runs in torch, which is slower: %s", str(error).strip().splitlines()[0])

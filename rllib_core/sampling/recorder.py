@@ -33,7 +33,7 @@ class Recorder:
     def __init__(self, actor: Actor, length: int, slots: int, pinned: bool, first_env: int, per_env: int) -> None:
         self.actor, self.policy, self.length = actor, actor.policy, length
         self.first_env, self.per_env = first_env, per_env
-        self.width = len(actor.outputs["parameters"])
+        self.width = actor.rows
         self.action = {leaf.name: actor.outputs[leaf.name] for leaf in self.policy.action_leaves}
         self._obs = [(leaf.name, actor.inputs[leaf.name]) for leaf in self.policy.obs_leaves]
         self._kept = [(name, array) for name, array in actor.outputs.items() if name != "next_state"]
@@ -114,7 +114,8 @@ class Recorder:
         rollout = Rollout(
             *(SampleBatch({name: torch.from_numpy(array) for name, array in part.items()}) for part in (steps, final))
         )
-        rollout.steps["action_logp"] = self._log_probs(rollout.steps.pop("parameters"), rollout.steps)
+        if "parameters" in steps:
+            rollout.steps["action_logp"] = self._log_probs(rollout.steps.pop("parameters"), rollout.steps)
         return rollout, self._tally(steps["reward"], valid, done)
 
     def check(self, steps: int) -> None:

@@ -12,6 +12,9 @@ from policyline.rllib_core.sampling.actor import Actor, Weights
 from policyline.rllib_core.sampling.envs import EnvError, Envs
 from policyline.rllib_core.sampling.recorder import Recorder, Tally
 
+_DEFER_FROM = 16
+"""From this rollout length, log-probabilities are cheaper afterwards in one batch than at every step."""
+
 
 @dataclass
 class Batch:
@@ -42,7 +45,13 @@ class Sampler:
         self.recorders = {}
         for name, seats in envs.seats.items():
             policy = policies[name]
-            actor = Actor(policy, envs.count * seats.per_env, setup.explore or policy.always_explores, setup.device)
+            actor = Actor(
+                policy,
+                envs.count * seats.per_env,
+                setup.explore or policy.always_explores,
+                setup.device,
+                setup.length >= _DEFER_FROM,
+            )
             self.recorders[name] = Recorder(actor, setup.length, setup.slots, setup.pinned, setup.offset, seats.per_env)
 
     def reset(self, iteration: int, once: bool = False) -> None:

@@ -52,9 +52,7 @@ def _dispatch(source: Source, config: DataConfig) -> Iterator[Sheet]:
 def _read_archive(name: str, file: IO[bytes], config: DataConfig) -> Iterator[Sheet]:
     """Streams the logs in a zip. Nothing is extracted to disk."""
     with zipfile.ZipFile(file) as archive:
-        members = [
-            m for m in sorted(archive.namelist(), key=natural_order) if format_of(m) and not is_hidden(m)
-        ]
+        members = [m for m in sorted(archive.namelist(), key=natural_order) if format_of(m) and not is_hidden(m)]
         if not members:
             raise InputError(f"{name} holds no logs: {KNOWN}")
         for member in members:

@@ -32,9 +32,7 @@ def read_json_lines(name: str, file: IO[bytes], config: DataConfig) -> Iterator[
         rows, start = filled + start, start + len(lines)
         if not len(rows):
             continue
-        records = (
-            (int(row), _record(name, int(row), lines[index])) for row, index in zip(rows, filled, strict=True)
-        )
+        records = ((int(row), _record(name, int(row), lines[index])) for row, index in zip(rows, filled, strict=True))
         if _record(name, rows[0], lines[filled[0]]).get("type") in rllib.BATCH_TYPES:
             yield from rllib.batch_sheets(name, records, config)
         else:

@@ -39,9 +39,7 @@ def read_minari(source: Source, table: pa.Table | None = None) -> Iterator[Sheet
         raise InputError(f"{source.name} is not part of a Minari dataset: there is no metadata.json for it")
     with decoding(source.name):
         metadata = json.loads(source.system.cat_file(_metadata_path(source)))
-        both = [
-            space_from_json(_space(json.loads(metadata[f"{k}_space"]))) for k in ("observation", "action")
-        ]
+        both = [space_from_json(_space(json.loads(metadata[f"{k}_space"]))) for k in ("observation", "action")]
         episodes = _hdf5_episodes(source) if source.path.endswith(".hdf5") else _arrow_episode(source, table)
         for number, fetch, padding in episodes:
             count = len(fetch(("rewards",))) - padding

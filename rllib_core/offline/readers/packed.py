@@ -67,9 +67,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = STAND_INS.get(f"{module.replace('numpy._core', 'numpy.core')}.{name}")
         if found is None:
-            raise ValueError(
-                f"a packed value asks for {module}.{name}, which could run code, so it is refused"
-            )
+            raise ValueError(f"a packed value asks for {module}.{name}, which could run code, so it is refused")
         return found
 
 
@@ -81,9 +79,7 @@ def unpack(text: str) -> Any:
         # LZ4 cannot shrink data by more than 255 times, and the limit is allocated up front.
         data = frame.decompress(compressed, max_length=min(256 * len(compressed), MAX_UNPACKED_BYTES))
         if not frame.eof:
-            raise ValueError(
-                f"a packed value is cut short, or unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB"
-            )
+            raise ValueError(f"a packed value is cut short, or unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
         return _arrays(_Unpickler(io.BytesIO(data)).load())
     except (RuntimeError, pickle.UnpicklingError, EOFError, AttributeError, TypeError, LookupError) as error:
         raise ValueError(f"a packed value is damaged ({error})") from error

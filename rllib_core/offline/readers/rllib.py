@@ -99,11 +99,7 @@ def batch_sheets(file: str, records: Iterable[tuple[int, Any]], config: DataConf
 def _batch_columns(batch: dict[str, Any], policy: str, config: DataConfig) -> Columns:
     columns: Columns = {}
     for name, value in batch.items():
-        if (
-            value is not None
-            and name not in ("type", "count")
-            and (name in EXTRAS or may_be_used(name, config))
-        ):
+        if value is not None and name not in ("type", "count") and (name in EXTRAS or may_be_used(name, config)):
             columns |= python_columns(name, unpack(value) if _is_packed(value) else value)
     if policy:
         columns["module_id"] = np.full(len(columns["rewards"]), policy)

@@ -40,9 +40,7 @@ def test_each_fault_is_named_by_file_row_and_episode(faulty):
 
 
 def test_errors_stop_a_run_unless_their_episodes_may_be_dropped(faulty):
-    with pytest.raises(
-        InputError, match=r"(?s)3 of 5 episodes.*data.bad_episodes.*row 7, episode ep2: reward"
-    ):
+    with pytest.raises(InputError, match=r"(?s)3 of 5 episodes.*data.bad_episodes.*row 7, episode ep2: reward"):
         load(faulty)
     dataset = load(faulty, bad_episodes="drop")
     assert sorted(dataset.read(0).ids) == [b"ep3", b"ep4"]

@@ -83,9 +83,7 @@ def test_a_log_that_does_not_fit_is_refused_with_the_cause(tmp_path, dropped, se
 def test_files_that_disagree_are_refused(tmp_path):
     save(steps(), tmp_path / "a.csv")
     save([row | {"obs": [1, 2, 3]} for row in steps()], tmp_path / "b.csv")
-    with pytest.raises(
-        InputError, match=r"obs is 3 numbers in \S+b.csv from row 2, but 2 numbers in \S+a.csv"
-    ):
+    with pytest.raises(InputError, match=r"obs is 3 numbers in \S+b.csv from row 2, but 2 numbers in \S+a.csv"):
         load(tmp_path)
 
 

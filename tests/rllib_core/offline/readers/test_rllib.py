@@ -147,9 +147,7 @@ def test_old_logs_must_say_whether_small_actions_were_scaled(tmp_path):
     with pytest.raises(InputError, match=r"data\.action_units"):
         load(path, action=TORQUE)
     for units, expected in (("env", [0.5, -1]), ("normalized", [1, -2])):
-        assert (
-            episode(load(path, action=TORQUE, action_units=units), "1")["action"].ravel().tolist() == expected
-        )
+        assert episode(load(path, action=TORQUE, action_units=units), "1")["action"].ravel().tolist() == expected
 
 
 def test_probabilities_that_are_all_one_are_not_believed(tmp_path):
@@ -217,9 +215,7 @@ def test_a_registered_arrow_extension_type_is_never_built(tmp_path):
 
 def test_tensor_columns_keep_their_shape(tmp_path):
     images = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
-    table = pa.table(
-        {"obs": pa.FixedShapeTensorArray.from_numpy_ndarray(images), "action": [0, 1], "reward": [0, 0]}
-    )
+    table = pa.table({"obs": pa.FixedShapeTensorArray.from_numpy_ndarray(images), "action": [0, 1], "reward": [0, 0]})
     pq.write_table(table, tmp_path / "log.parquet")
     assert load(tmp_path, one_step=True).observation_space == spaces.Box(0, 255, (3, 4), np.uint8)
 
