@@ -67,7 +67,7 @@ class QHead(nn.Module):
         return (raw.softmax(-1) * centres).sum(-1) * _SYMLOG_RANGE
 
     def forward(self, latent: Tensor) -> Tensor:
-        return self.summarize(self.raw(latent))
+        return self.summarize(self.raw(latent)) if self.dueling or self.bins > 1 else self.layers(latent)
 
 
 class DQN(Algorithm):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 aten = torch.ops.aten
 _THIN = 8
@@ -34,6 +34,27 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
     """Added afterwards, the bias joins the activation's loop instead of being copied into every row first."""
     return NotImplemented if scales else left @ right + bias
+
+
+def store_scalars(graph: fx.Graph) -> None:
+    """Computes once each scalar that a whole array uses. Inductor would repeat its roots and divisions in the loop.
+
+    It always stores the result of a stack, so the scalar goes through one.
+    """
+
+    def is_scalar(node: fx.Node) -> bool:
+        return isinstance(value := node.meta.get("val"), Tensor) and value.dim() == 0
+
+    for node in list(graph.nodes):
+        users = [user for user in node.users if not is_scalar(user) and user.target != aten.stack.default]
+        computed = node.target == aten._to_copy.default or torch.Tag.pointwise in getattr(node.target, "tags", ())
+        if users and computed and is_scalar(node):
+            with graph.inserting_before(node.next):
+                stored = graph.call_function(
+                    aten.select.int, (graph.call_function(aten.stack.default, ([node, node],)), 0, 0)
+                )
+            for user in users:
+                user.replace_input_with(node, stored)
 
 
 REWRITES: dict[Any, Callable[..., Tensor]] = {

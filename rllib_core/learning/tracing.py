@@ -6,7 +6,7 @@ import platform
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, fx
 
-from policyline.rllib_core.learning.rewrites import REWRITES
+from policyline.rllib_core.learning.rewrites import REWRITES, store_scalars
 from policyline.rllib_core.policy.graph import TRACING
 
 Mode = Literal["eager", "traced", "compiled"]
@@ -23,6 +23,7 @@ Program = Callable[[], object]
 _INDUCTOR: dict[str, Any] = {"fallback_random": True}
 _INDUCTOR_CPU = _INDUCTOR | {
     "pattern_matcher": False,  # It would undo the rewrites, and takes seconds to set up.
+    "compile_threads": 1,  # A pool of compilers would start for nothing, and slow the first seconds of training.
     "cpp.enable_floating_point_contract_flag": "fast",
 }
 
@@ -32,7 +33,7 @@ def can_compile() -> bool:
     return shutil.which(os.environ.get("CXX", "g++" if platform.system() == "Linux" else "clang++")) is not None
 
 
-def trace(function: Program, rewrites: Mapping[Any, Callable[..., Tensor]]) -> tuple[fx.GraphModule, list[Tensor]]:
+def trace(function: Program, rewrite: bool) -> tuple[fx.GraphModule, list[Tensor]]:
     """Runs `function` once. Gives its operations as a graph, and the tensors that it touched as the inputs."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -41,8 +42,10 @@ def trace(function: Program, rewrites: Mapping[Any, Callable[..., Tensor]]) -> t
         return (torch.zeros(()),)
 
     with TRACING:
-        module = make_fx(with_output, decomposition_table=rewrites)()
+        module = make_fx(with_output, decomposition_table=REWRITES if rewrite else None)()
     module.graph.eliminate_dead_code()
+    if rewrite:
+        store_scalars(module.graph)
     return _lift_tensors(module)
 
 
@@ -83,7 +86,7 @@ def _lift_tensors(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]
 
 def build_program(function: Program, mode: Mode, device: torch.device, cache: Path | None) -> Program:
     """A faster `function`. Building it runs the function a few times, so restore its state afterwards."""
-    module, inputs = trace(function, REWRITES if (mode, device.type) == ("compiled", "cpu") else {})
+    module, inputs = trace(function, rewrite=(mode, device.type) == ("compiled", "cpu"))
     if device.type == "cuda":
         return partial(
             torch.compile(module, fullgraph=True, dynamic=False, options=_INDUCTOR) if mode == "compiled" else module,

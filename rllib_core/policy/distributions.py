@@ -70,6 +70,8 @@ class Categorical(Distribution):
         self.choices, self.mask_size = int(sizes.max()), int(sizes.sum())
         self.inputs = self.width = self.gumbels = leaf.size * self.choices
         exists = (np.arange(self.choices) < sizes[:, None]).ravel()
+        # Acting costs about a microsecond an operation, so the common case skips those that would do nothing.
+        self.plain = leaf.shape == () and leaf.dtype == np.int64 and low[0] == 0
         self._constant("low", low.astype(np.int64))
         self._constant("exists", exists)
         self._constant("position", exists.cumsum() - 1)
@@ -87,13 +89,15 @@ class Categorical(Distribution):
         return flat.reshape(-1, self.leaf.size, self.choices)
 
     def sample(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
-        index = self.per_element(parameters if noise is None else parameters + noise).argmax(-1)
-        action = (index + self.low).reshape(-1, *self.leaf.shape)
+        scores = parameters if noise is None else parameters + noise
+        if self.plain:
+            return scores.argmax(1)
+        action = (self.per_element(scores).argmax(-1) + self.low).reshape(-1, *self.leaf.shape)
         return action.to(torch.uint8) if self.leaf.dtype == np.uint8 else action
 
     def chosen(self, action: Tensor) -> Tensor:
         """A [B, elements, choices] mask of `action`. Selecting by it has a cheaper gradient than a gather."""
-        index = action.reshape(-1, self.leaf.size).long() - self.low
+        index = action[:, None] if self.plain else action.reshape(-1, self.leaf.size).long() - self.low
         return index.unsqueeze(-1) == torch.arange(self.choices, device=action.device)
 
     def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:

@@ -62,10 +62,13 @@ class EpsilonGreedy(Exploration):
     def behaviour(self, distribution: JointDistribution, parameters: Tensor) -> tuple[JointDistribution, Tensor]:
         pieces = []
         for part, own in distribution.each(parameters):
-            allowed = (part.per_element(own) > IMPOSSIBLE / 2).to(own.dtype)
-            best = part.chosen(part.sample(own, None)).to(own.dtype)
-            chance = (1 - self.amount) * best + self.amount * allowed / allowed.sum(-1, keepdim=True)
-            pieces.append(torch.where(chance > 0, chance.clamp(min=1e-30).log(), IMPOSSIBLE).flatten(1))
+            logits = part.per_element(own)
+            even = self.amount.to(own.dtype) / part.choices
+            if distribution.mask_sizes or part.mask_size < part.width:
+                allowed = (logits > IMPOSSIBLE / 2).to(own.dtype)
+                even = self.amount * allowed / allowed.sum(-1, keepdim=True)
+            best = logits.argmax(-1, keepdim=True) == torch.arange(part.choices, device=own.device)
+            pieces.append(torch.where(best, even + (1 - self.amount), even).log().clamp(min=IMPOSSIBLE).flatten(1))
         return distribution, join(pieces)
 
 

@@ -24,6 +24,8 @@ _HELPERS_FROM = 200_000
 """The steps at which starting processes to step environments pays for itself."""
 _WORK_PER_THREAD = 2_000_000
 """Parameters × rows in an update below which one more thread costs more than it saves."""
+_ROWS_PER_THREAD = 64
+"""With fewer, moving the weights between the cores' caches can cost more than the products that use them."""
 _WORK_PER_LEARNER = {"cpu": 2_000_000, "cuda": 1_000_000_000}
 """Below this, a learner's time goes on dispatch, which splitting the rows does not shorten."""
 
@@ -70,14 +72,17 @@ def place(spec: Spec, algorithms: Iterable[Algorithm], ray: Any) -> Placement:
     acting = "cuda" if images and device == "cuda" and not remote and not resources.samplers else "cpu"
 
     parameters = max(sum(p.numel() for p in one.parameters() if p.requires_grad) for one in algorithms)
-    work = parameters * spec.algorithm.minibatch_size * (20 if images else 1) // resources.learners
+    # A convolution uses each weight many times for one row.
+    rows = spec.algorithm.minibatch_size * (20 if images else 1) // resources.learners
+    work = parameters * rows
     if resources.learners > 1 and work < _WORK_PER_LEARNER[device]:
         logger.warning(
             "This update is too small to gain from %d learners: resources.learners 1 is likely to be faster",
             resources.learners,
         )
     share = cores() - (getattr(spec.algorithm, "lag", 0) > 0)
-    threads = resources.threads or max(min(work // _WORK_PER_THREAD, share // resources.learners, 16), 1)
+    useful = min(work // _WORK_PER_THREAD, rows // _ROWS_PER_THREAD, 16)
+    threads = resources.threads or max(min(useful, share // resources.learners), 1)
 
     mode: Mode
     if resources.mode != "auto":

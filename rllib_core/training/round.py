@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from policyline.rllib_core.cluster import AbortedError
 from policyline.rllib_core.learning.group import LearnerGroup
 from policyline.rllib_core.learning.host import LearnerHost, Outcome
+from policyline.rllib_core.learning.threads import use_threads
 from policyline.rllib_core.sampling.actor import Weights
 from policyline.rllib_core.sampling.sampler import Batch
 from policyline.rllib_core.training.sources import Source
@@ -124,9 +125,12 @@ class Round:
 
     @contextmanager
     def _stage(self) -> Iterator[None]:
+        use_threads(1)  # The learners take their own number when they learn.
         try:
             with suppress(AbortedError):
                 yield
         except BaseException:
             self.abort()
             raise
+        finally:
+            use_threads(1)

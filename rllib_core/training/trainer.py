@@ -21,6 +21,7 @@ from policyline.rllib_core.learning.group import LearnerGroup
 from policyline.rllib_core.learning.host import HostSetup, LearnerHost, Outcome
 from policyline.rllib_core.learning.learner import LearnerSetup
 from policyline.rllib_core.learning.rehearsal import example_rollout
+from policyline.rllib_core.learning.threads import use_threads
 from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.sampling.actor import weights_of
 from policyline.rllib_core.sampling.factory import make_envs
@@ -124,6 +125,7 @@ class Trainer:
             source.wait_until_ready()
         self._connect(source, learners)
         self.modes = learners.verify()
+        use_threads(1)
         self.metrics.seconds["compile"] += time.perf_counter() - began
         for callbacks in self.subjects.callbacks:
             callbacks.on_start(self.steps)
