@@ -60,10 +60,9 @@ def compare_loss(scratch):
     small = run_json([sys.executable, __file__, "--loss-of", folder])
     peer = run_peer("rllib", "rllib_offline.py", folder, 20)["rows_per_second"]
     large = run_json([sys.executable, __file__, "--loss-of", write_logs(folder, MILLION, files=10)])
-    print(
-        f"Loss on 1M rows: {small['rows_per_second']:,.0f} rows/s; RLlib {peer:,.0f}; {small['rows_per_second'] / peer:.0f}×"
-    )
-    ratio = small["rows_per_second"] / large["rows_per_second"]
+    rate = small["rows_per_second"]
+    print(f"Loss on 1M rows: {rate:,.0f} rows/s; RLlib {peer:,.0f}; {rate / peer:.0f}×")
+    ratio = rate / large["rows_per_second"]
     print(f"Loss on 10M rows: {ratio:.2f}× the time a row; peak memory {large['peak_megabytes']:,.0f} MB", flush=True)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from peer_venvs import run_json, run_peer
 from workloads import WORKLOADS
 
-PEER_SECONDS = 6
+PEER_SECONDS = 5
 
 
 def train(spec, home):
@@ -31,8 +31,7 @@ def train(spec, home):
 
 
 def ours(name, home):
-    """Compiled, as a long run would be by default."""
-    return train(WORKLOADS[name]["spec"] | {"name": f"workload-{name}", "resources": {"mode": "compiled"}}, home)
+    return train(WORKLOADS[name]["spec"] | {"name": f"workload-{name}"}, home)
 
 
 def theirs(name, peer, threads):

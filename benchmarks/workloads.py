@@ -15,6 +15,8 @@ def _replay(kind, env, envs, rollout, minibatch, updates, steps, hidden, **more)
 
 def _workload(env, envs, algorithm, network, steps, peers):
     spec = {"env": {"id": env, "num_envs": envs}, "algorithm": algorithm, "network": network, "total_steps": steps}
+    # A long run would be compiled by default. Unrolled memory takes minutes to compile, so that one stays traced.
+    spec["resources"] = {"mode": "traced" if network.get("memory") else "compiled"}
     return {"spec": spec, "peers": peers}
 
 

@@ -35,7 +35,8 @@ class ResourcesConfig(Settings):
         None,
         ge=0,
         le=256,
-        description="Helpers that step plain envs beside an in-process sampler. The default is one for each spare core in runs of 200,000 steps or more.",
+        description="Helpers that step plain envs beside an in-process sampler. "
+        "The default is one for each spare core in runs of 200,000 steps or more.",
     )
     sampler_timeout: float = Field(600, gt=0, description="Seconds that a sampler actor may take over one rollout.")
     device_megabytes: float | None = Field(
