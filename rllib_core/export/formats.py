@@ -1,8 +1,10 @@
 """Each file format: how it is written, and how it is loaded back as a function of named arrays."""
 
+import io
 import json
 import os
 import warnings
+import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -65,9 +67,15 @@ def write_onnx(graph: Graph, path: Path, interface: Mapping[str, Any], opset: in
 
 
 def write_torchscript(graph: Graph, path: Path) -> None:
+    saved = io.BytesIO()
     with TRACING, warnings.catch_warnings(action="ignore"), torch.no_grad():
         traced = torch.jit.trace(Named(graph).eval(), (graph.example(2),), strict=False, check_trace=False)
-        torch.jit.save(traced, path)
+        torch.jit.save(traced, saved)
+    # The debug entries hold stack traces, which would tell every consumer the trainer's folders.
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(path, "w") as archive:
+        for entry in source.infolist():
+            if not entry.filename.endswith(".debug_pkl"):
+                archive.writestr(zipfile.ZipInfo(entry.filename), source.read(entry), entry.compress_type)
 
 
 def write_program(graph: Graph, path: Path) -> None:
@@ -78,6 +86,9 @@ def write_program(graph: Graph, path: Path) -> None:
         program = torch.export.export(
             Named(graph).eval(), (example,), dynamic_shapes=({name: {0: batch} for name in example},)
         )
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+                node.meta.pop("stack_trace", None)
         torch.export.save(program, path)
 
 

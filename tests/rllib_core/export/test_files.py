@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import onnx
@@ -243,3 +244,13 @@ def test_actions_that_tie_to_within_rounding_do_not_fail_the_check(tmp_path):
     export(policy, tmp_path, inputs | {"first": np.ones(256, bool)}, files=(ONNX,))
     parameters = policy.parameters_of({"obs": torch.from_numpy(inputs["obs"])})
     assert (parameters[:, 0] - parameters[:, 1]).abs().max() < 1e-6
+
+
+def test_no_file_names_the_folders_of_the_machine_that_wrote_it(tmp_path):
+    for file in export(build_policy(memory="gru"), tmp_path).files:
+        contents = file.read_bytes()
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                contents = b"".join(map(archive.read, archive.namelist()))
+        for source in (formats.__file__, torch.__path__[0]):
+            assert source.encode() not in contents, file.name
