@@ -16,6 +16,7 @@ from policyline.rllib_core.algorithms.saved import load_policy, save_policy
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.storage import read_state, write_state
 from policyline.rllib_core.training.spec import Spec
+from policyline.rllib_core.training.warm_start import same_spaces
 
 DESCRIPTION, TENSORS, POLICIES = "checkpoint.json", "state.safetensors", "policies"
 _FIXED = ("algorithm.kind", "env.id", "env.wrappers", "network", "policies")
@@ -73,7 +74,7 @@ class Checkpoint:
     def check_resumable(self, spec: Spec) -> None:
         """Refuses changes that the stored state could not follow. All others take effect."""
         keys = _FIXED + (_FIXED_BY_REPLAY if isinstance(spec.algorithm, ReplayConfig) else ())
-        keys += ("algorithm.updates",) if spec.offline else ()
+        keys += ("algorithm.updates", "data.held_out") if spec.offline else ()
         now = spec.model_dump(mode="json")
         for key in keys:
             old, new = _setting(self.spec, key), _setting(now, key)
@@ -91,6 +92,12 @@ class Checkpoint:
                 snapshots[name].load_state_dict(self.policies[name].state_dict())
             except RuntimeError as error:
                 raise InputError(f"the networks cannot change when a run resumes: {error}") from error
+            if not same_spaces(fresh[name], self.policies[name]):
+                was = self.policies[name].policy
+                raise InputError(
+                    f"the spaces cannot change when a run resumes (they were {was.observation_space} and "
+                    f"{was.action_space}); start a new run instead"
+                )
         return snapshots
 
     def score(self, spec: Spec) -> float | None:

@@ -42,13 +42,18 @@ class LogReader:
         one_pass = dataset.rows // (dataset.partitions * self.updates * self.size)
         self.visit = max(min(one_pass, self.total // (self.updates * dataset.partitions)), 1)
         self._held: tuple[int, Episodes] | None = None
+        self._shortfall = 0
 
     def reset(self, iteration: int) -> None:
         pass
 
+    def go_on_from(self, iteration: int, step: int) -> None:
+        """A finished run that is given more steps may have ended on a short iteration."""
+        self._shortfall = iteration * self.updates - step
+
     def sample(self, iteration: int, weights: Mapping[str, Weights]) -> Batch:
         episodes, rng = self._partition(iteration), stream(self.seed, "logs", iteration)
-        updates = min(self.updates, self.total - iteration * self.updates)
+        updates = min(self.updates, self.total + self._shortfall - iteration * self.updates)
         count = updates * self.size
         if self.whole_episodes:
             chosen = rng.integers(len(episodes), size=count)

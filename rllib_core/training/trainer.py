@@ -207,6 +207,8 @@ class Trainer:
             self._restored = None
         current = self.selection.with_weights(learners.networks())
         weights = {name: weights_of(current[name].policy) for name in self.spec.model_names}
+        if isinstance(source, LogReader):
+            source.go_on_from(self.iteration, self.steps)
         self.pipeline = Pipeline(source, learners, weights, self._lag, self.iteration, self.steps)
 
     def _policies(self) -> dict[str, Policy]:

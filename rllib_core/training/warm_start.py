@@ -2,16 +2,23 @@
 
 from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.policy.policy import Policy
+from policyline.rllib_core.policy.spaces import space_to_json
+
+
+def same_spaces(fresh: Algorithm, saved: Algorithm) -> bool:
+    """Bounds of observations may differ, as those read from logs do; nothing that a network depends on may."""
+
+    def layout(policy: Policy) -> list[object]:
+        # Gymnasium's own equality tells MultiBinary([3]) from MultiBinary(3), and int32 choices from int64 ones.
+        obs = [(leaf.name, leaf.shape if leaf.continuous else space_to_json(leaf.space)) for leaf in policy.obs_leaves]
+        return [*obs, space_to_json(policy.action_space)]
+
+    return layout(fresh.policy) == layout(saved.policy)
 
 
 def check_same_spaces(fresh: Algorithm, saved: Algorithm) -> None:
-    """Bounds of observations may differ, as those read from logs do; nothing that a network depends on may."""
-
-    def layout(algorithm: Algorithm) -> list[object]:
-        policy = algorithm.policy
-        return [(leaf.name, leaf.shape if leaf.continuous else leaf.space) for leaf in policy.obs_leaves]
-
-    if layout(fresh) != layout(saved) or fresh.policy.action_space != saved.policy.action_space:
+    if not same_spaces(fresh, saved):
         raise InputError(
             f"start_from has spaces {saved.policy.observation_space} and {saved.policy.action_space}, unlike this run; "
             "use start_from: scratch"

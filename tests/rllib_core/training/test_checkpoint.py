@@ -7,15 +7,20 @@ import pytest
 import torch
 from contract import build
 from extensions import Watcher
+from gymnasium import spaces
 from specs import small_spec, state_of, trained_state
 
 from policyline.rllib_core import storage
+from policyline.rllib_core.algorithms.blueprint import Blueprint, parse_algorithm
 from policyline.rllib_core.algorithms.saved import load_policy, save_policy
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.ops.seeding import stream
+from policyline.rllib_core.policy.networks import NetworkConfig
 from policyline.rllib_core.sampling.episodes import play
 from policyline.rllib_core.training.checkpoint import Checkpoint
+from policyline.rllib_core.training.spec_file import parse_spec
 from policyline.rllib_core.training.trainer import Trainer
+from policyline.rllib_core.training.warm_start import take_over
 
 WATCHED = "callbacks=['extensions:Watcher']"
 
@@ -210,3 +215,38 @@ def test_a_warm_start_from_what_does_not_fit_is_refused(kind, space, message, tm
     save_policy(build(kind, space), tmp_path)
     with pytest.raises(InputError, match=message), Trainer(small_spec()) as trainer:
         trainer.warm_start({"default": tmp_path})
+
+
+@pytest.mark.parametrize("total", [7, 11, 12])
+def test_a_finished_offline_run_goes_on_to_exactly_a_larger_total(total, tmp_path):
+    one_round(small_spec("bc", overrides=["total_steps=6"], logs=tmp_path / "logs"), tmp_path / "saved")
+    with Trainer(small_spec("bc", overrides=[f"total_steps={total}"], logs=tmp_path / "logs")) as trainer:
+        trainer.restore(tmp_path / "saved")
+        trainer.run()
+        assert trainer.steps == state_of(trainer)["default/updates"] == total
+
+
+def test_a_resumed_run_cannot_hold_out_episodes_that_it_has_learned_from(tmp_path):
+    one_round(small_spec("bc", logs=tmp_path / "logs"), tmp_path / "saved")
+    changed = small_spec("bc", overrides=["data.held_out=0.5"], logs=tmp_path / "logs")
+    with pytest.raises(InputError, match=r"data\.held_out cannot change"), Trainer(changed) as trainer:
+        trainer.restore(tmp_path / "saved")
+
+
+def test_weights_are_not_resumed_under_other_labels(tmp_path):
+    def logging(*labels):
+        (tmp_path / "log.csv").write_text("action,reward\n" + "".join(f"{label},1\n" for label in labels * 10))
+        data = {"path": str(tmp_path / "log.csv"), "one_step": True}
+        return parse_spec({"name": "shop", "total_steps": 2, "data": data, "network": {"hidden": [4]}})
+
+    one_round(logging("hat", "scarf"), tmp_path / "saved")
+    with pytest.raises(InputError, match="spaces cannot change"), Trainer(logging("boots", "hat")) as trainer:
+        trainer.restore(tmp_path / "saved")
+
+
+@pytest.mark.parametrize("space", [spaces.MultiBinary([3]), spaces.MultiDiscrete([2, 3], "int32")], ids=str)
+def test_a_saved_policy_fits_the_spaces_that_it_was_built_for(space, tmp_path):
+    blueprint = Blueprint(parse_algorithm("ppo"), NetworkConfig(hidden=(4,)), space, space)
+    save_policy(blueprint.build(1), tmp_path)
+    take_over(fresh := blueprint.build(2), load_policy(tmp_path))
+    identical(fresh.state_dict(), blueprint.build(1).state_dict())
