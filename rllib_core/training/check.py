@@ -9,7 +9,7 @@ import torch
 from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.algorithms.blueprint import Blueprint
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.evaluation.preflight import check_evaluation
+from policyline.rllib_core.evaluation.preflight import check_evaluation, check_unseen
 from policyline.rllib_core.learning.tracing import can_compile
 from policyline.rllib_core.offline.dataset import Dataset, open_dataset
 from policyline.rllib_core.ops.seeding import stream
@@ -69,6 +69,8 @@ def check_spec(spec: Spec) -> None:
     spec.activate()
     check_resources(spec)
     check_evaluation(spec.evaluation, spec.promotion, bool(spec.env), bool(spec.data and spec.data.held_out))
+    if spec.data and spec.evaluation.data:
+        check_unseen(spec.evaluation.data, spec.data)
     subjects = build_subjects(spec)
     if spec.evaluation.data:
         for name in spec.model_names:
