@@ -40,7 +40,7 @@ class Survey:
 
     def horizon(self, gamma: float, setting: int | None) -> int:
         """The steps over which a value is counted: up to the time limit, while the discount leaves any."""
-        fades = math.ceil(math.log(NEGLIGIBLE) / math.log(gamma)) if gamma < 1 else self.longest
+        fades = math.ceil(math.log(NEGLIGIBLE) / math.log(max(gamma, NEGLIGIBLE))) if gamma < 1 else self.longest
         steps = setting or (min(self.time_limit, fades) if self.time_limit else fades)
         if steps > MAX_HORIZON and self.longest <= MAX_HORIZON:
             return MAX_HORIZON

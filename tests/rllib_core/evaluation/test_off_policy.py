@@ -226,3 +226,13 @@ def test_actions_clipped_to_a_bound_count_for_nothing_against_a_policy_that_neve
     found = evaluate(policy, dataset_of(log, tmp_path, policy))
     assert values(found) == pytest.approx(dict.fromkeys(EVERY, 0.25), rel=0.06)
     assert found.reliable
+
+
+def test_an_algorithm_that_does_not_look_ahead_is_valued_by_its_first_reward(tmp_path):
+    policy = table_policy([[0.5, 0.5]])
+    sides = policy.observation_space, policy.action_space
+    algorithm = Blueprint(parse_algorithm({"kind": "cql", "gamma": 0}), NetworkConfig(hidden=(4,)), *sides).build()
+    log = logged([[(0, arm, 2, 0.5), (0, arm, 7, 0.5)] for arm in (0, 1)] * 30)
+    found = evaluate(algorithm, dataset_of(log, tmp_path, policy), gamma=None)
+    assert (found.discount, found.horizon) == (0, 1)
+    assert found.headline.value == pytest.approx(2, abs=1e-4)
