@@ -9,6 +9,7 @@ import numpy as np
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.policy.policy import Policy
+from policyline.rllib_core.policy.spaces import Leaf, leaves
 from policyline.rllib_core.sampling.config import EnvConfig
 from policyline.rllib_core.sampling.envs import Arrays, Envs
 from policyline.rllib_core.sampling.factory import make_envs
@@ -83,6 +84,16 @@ def _check_spaces(policies: Mapping[str, Policy], envs: Envs, env: EnvConfig) ->
             raise InputError(
                 f"the policy observes {policies[name].observation_space}, {env.id} gives {seats.observation_space}"
             )
+        ours, theirs = policies[name].action_leaves, leaves(seats.action_space, "action")
+        if len(ours) != len(theirs) or not all(map(_fits, ours, theirs)):
+            raise InputError(f"the policy acts in {policies[name].action_space}, {env.id} takes {seats.action_space}")
+
+
+def _fits(ours: Leaf, theirs: Leaf) -> bool:
+    """A space read from logs may lack some choices, and has its float bounds rounded outwards."""
+    if (ours.name, ours.shape, ours.continuous) != (theirs.name, theirs.shape, theirs.continuous):
+        return False
+    return ours.continuous or bool(((ours.bounds[0] >= theirs.bounds[0]) & (ours.bounds[1] <= theirs.bounds[1])).all())
 
 
 def _keep(rollout: Rollout, record: bool) -> Arrays:
