@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from policyline.rllib_core.ops.encodings import log_normal_cdf
 from policyline.rllib_core.policy.distributions import Continuous
 from policyline.rllib_core.policy.exploration import ExplorationConfig
 from policyline.rllib_core.policy.networks import NetworkConfig
@@ -28,7 +29,9 @@ class _Flat(Continuous):
         return self.from_unit(torch.where(self.finite, torch.erf(noise * 0.5**0.5), noise))
 
     def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
-        normal = -0.5 * (self.to_unit(action).square() + math.log(2 * math.pi))
+        flat, unit = action.reshape(-1, self.leaf.size), self.to_unit(action)
+        density = -0.5 * (unit.square() + math.log(2 * math.pi))
+        normal = torch.where((flat <= self.low) | (flat >= self.high), log_normal_cdf(-unit.abs()), density)
         return (torch.where(self.finite, -(2 * self.radius).log(), normal) * self.free).sum(1)
 
 
