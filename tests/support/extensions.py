@@ -145,6 +145,20 @@ class Hooked(Pair):
         return {"largest": gradient.abs().max()}
 
 
+class Momentum:
+    def initial_state(self, parameters):
+        return {"velocity": torch.zeros_like(parameters)}
+
+    def step(self, parameters, gradient, state, rate):
+        velocity = 0.5 * state["velocity"] + gradient
+        return parameters - rate * velocity, {"velocity": velocity}
+
+
+class OwnOptimizer(Pair):
+    def phases(self):
+        return [dataclasses.replace(phase, optimizer=Momentum()) for phase in super().phases()]
+
+
 class MeanLoss(BC):
     def loss(self, batch, scalars):
         return Loss(super().loss(batch, scalars).rows.mean())

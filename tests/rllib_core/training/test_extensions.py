@@ -1,15 +1,23 @@
+import inspect
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from extensions import Watcher
 from specs import small_spec, state_of
 
+from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.algorithms.saved import load_policy
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.export.files import EXPLORING, ONNX, export
 from policyline.rllib_core.export.formats import load
 from policyline.rllib_core.learning.held_out import row_losses
 from policyline.rllib_core.ops.conversion import to_tensors
+from policyline.rllib_core.policy.distributions import Distribution
 from policyline.rllib_core.sampling.episodes import play
+from policyline.rllib_core.training.callbacks import Callbacks
+from policyline.rllib_core.training.library import TrainablePolicy
 from policyline.rllib_core.training.trainer import Trainer
 
 
@@ -108,3 +116,22 @@ def test_a_loss_that_is_already_averaged_is_refused(tmp_path):
     spec = small_spec("bc", overrides=["algorithm.kind=extensions:MeanLoss"], logs=tmp_path)
     with pytest.raises(InputError, match="one value for each"), Trainer(spec) as trainer:
         trainer.start()
+
+
+@pytest.mark.parametrize(
+    ("page", "start", "stop", "owner"),
+    [
+        ("extending", "| Override |", "### Rules", Algorithm),
+        ("extending", "## A distribution", "## An exploration", Distribution),
+        ("extending", "## Callbacks", "They run", Callbacks),
+        ("library", "### Acting", "## A whole run", TrainablePolicy),
+    ],
+)
+def test_every_method_in_the_manuals_tables_exists_with_those_arguments(page, start, stop, owner):
+    text = (Path(__file__).parents[3] / f"docs/{page}.md").read_text("utf-8").partition(start)[2].partition(stop)[0]
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", text, re.MULTILINE))
+    methods = re.findall(r"`(\w+)\((.*?)\)`", cells)
+    assert len(methods) >= 3
+    for name, arguments in methods:
+        parameters = list(inspect.signature(getattr(owner, name)).parameters)
+        assert parameters[1:] == re.findall(r"(?:^|, )(\w+)", arguments), name

@@ -271,6 +271,11 @@ def test_gradient_hooks_replace_process_and_report(mode):
     assert (weights, stats["first_largest"], stats["second_largest"]) == ([2, 12], 2, 6)
 
 
+@pytest.mark.parametrize("mode", ["eager", "traced"])
+def test_an_optimizer_of_ones_own_applies_the_gradients_and_keeps_its_state(mode):
+    assert pair("OwnOptimizer", 2, mode)[0] == [-2.5, -15]
+
+
 @pytest.mark.parametrize(("kind", "message"), [("FirstDelayed", "cannot be delayed"), ("SharedParameter", "their own")])
 def test_phases_that_could_not_train_are_refused(kind, message):
     with pytest.raises(InputError, match=message):
