@@ -1,6 +1,7 @@
 """Where MLflow is. Importing this does not import MLflow."""
 
 import os
+import re
 from urllib.parse import unquote, urlsplit
 
 from policyline.tasks.home import home
@@ -23,10 +24,8 @@ def tracking_uri() -> str:
 
 def without_credentials(url: str) -> str:
     """`url` in a form that is safe to show."""
-    parts = urlsplit(url)
-    if not parts.netloc:
-        return url
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+    # Not `urlsplit`: a database's password may hold /, ? or #, where that would end the host.
+    return re.sub(r"://(?!/).*@", "://", url, count=1).partition("?")[0]
 
 
 def ui_url() -> str | None:
