@@ -34,7 +34,7 @@ def checkpoint(trainer: Trainer, run: TrainingRun) -> None:
 
 
 def _saved_policy(spec: Spec, name: str, uri: str) -> Path:
-    fetched = fetch_policy(uri, name)
+    fetched = fetch_policy(uri, name, any_id=True)
     # A version also carries the policies it played with. One named for a single policy means its own.
     if name in spec.policies and spec.policies[name].start_from:
         return fetched.folder

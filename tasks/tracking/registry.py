@@ -109,8 +109,11 @@ def pinned_uri(model: str) -> str:
     raise InputError(f"{model!r} is not a model: give {_FORMS}")
 
 
-def fetch_policy(model: str, policy_id: str | None = None) -> Fetched:
-    """Downloads the saved policy that `model` names. `policy_id` picks one of a checkpoint's several."""
+def fetch_policy(model: str, policy_id: str | None = None, any_id: bool = False) -> Fetched:
+    """Downloads the saved policy that `model` names. `policy_id` picks one of a checkpoint's several.
+
+    Where `model` leaves no choice, a `policy_id` other than its own is refused unless `any_id` is set.
+    """
     uri = pinned_uri(model)
     if match := _CHECKPOINT_URI.fullmatch(uri):
         root = _download_checkpoint(match["run"], match["path"])
@@ -123,9 +126,10 @@ def fetch_policy(model: str, policy_id: str | None = None) -> Fetched:
     if not policies:
         raise InputError(f"{model} holds no policy saved by policyline")
     lineage, spec = _read_json(root / "lineage.json"), _read_json(root / "spec.json")
-    chosen = lineage["policy_id"] if lineage else policy_id
-    if chosen is None and len(policies) == 1:
-        (chosen,) = policies
+    only = lineage["policy_id"] if lineage else next(iter(policies)) if len(policies) == 1 else None
+    if only and policy_id not in (None, only) and not any_id:
+        raise InputError(f"{model} is the policy {only!r}, not {policy_id!r}")
+    chosen = only or policy_id
     if chosen not in policies:
         raise InputError(f"{model} holds the policies {list(policies)}: name one of them")
     folder = policies.pop(chosen)

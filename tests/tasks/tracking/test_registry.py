@@ -36,3 +36,10 @@ def test_a_run_means_its_last_checkpoint_and_only_the_policies_are_downloaded(ch
     fetched = fetch_policy(f"runs:/{run_id}", "blue")
     assert fetched.uri == uri
     assert [path.name for path in fetched.folder.parents[1].iterdir()] == ["policies"]
+
+
+def test_a_version_is_not_passed_off_as_one_of_its_partners(checkpoint):
+    (checkpoint / "lineage.json").write_text('{"policy_id": "red"}')
+    with pytest.raises(InputError, match="is the policy 'red', not 'blue'"):
+        fetch_policy(str(checkpoint), "blue")
+    assert fetch_policy(str(checkpoint), "blue", any_id=True).policy_id == "red"
