@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mlflow.entities import Run
 from prefect.artifacts import create_link_artifact
 from prefect.client.schemas import FlowRun
 from prefect.utilities.urls import url_for
@@ -16,11 +17,11 @@ from policyline.rllib_core.training.spec import Spec
 from policyline.tasks.tracking import history
 from policyline.tasks.tracking.address import without_credentials
 from policyline.tasks.tracking.checkpoints import prune_old_runs
+from policyline.tasks.tracking.lineage import DATA_TAG
 from policyline.tasks.tracking.run import TrainingRun
 from policyline.tasks.tracking.slot import SLOT_TAG, training_slot
 
 PARENTS_TAG = "policyline.parents"
-FINGERPRINT_TAG = "policyline.data_fingerprint"
 SETTINGS_TAG = "policyline.settings_hash"
 
 logger = logging.getLogger(__name__)
@@ -39,9 +40,15 @@ def _input_tags(spec: Spec) -> dict[str, str]:
     settings = spec.model_dump_json(exclude={"seed", "start_from", "schedule", "folder"})
     settings += fingerprint(spec.evaluation.data) if spec.evaluation.data else ""
     return {
-        FINGERPRINT_TAG: fingerprint(spec.data),
+        DATA_TAG: fingerprint(spec.data),
         SETTINGS_TAG: hashlib.sha256(settings.encode()).hexdigest(),
     }
+
+
+def _with_earlier(inputs: dict[str, str], earlier: Run | None) -> dict[str, str]:
+    """A run that resumes on other data or settings has learned from both, and is the last word on neither."""
+    before = earlier.data.tags if earlier else {}
+    return {key: "+".join(dict.fromkeys([*before.get(key, now).split("+"), now])) for key, now in inputs.items()}
 
 
 def _skip_if_pointless(plan: Plan, flow_run: FlowRun, inputs: dict[str, str]) -> None:
@@ -63,7 +70,7 @@ def admitted(plan: Plan, flow_run: FlowRun) -> Iterator[tuple[TrainingRun, dict[
         inputs = _input_tags(spec)
         _skip_if_pointless(plan, flow_run, inputs)
         parents = json.loads(earlier.data.tags[PARENTS_TAG]) if earlier else starting_points(spec)
-        tags = inputs | {
+        tags = _with_earlier(inputs, earlier) | {
             SLOT_TAG: slot,
             history.FLOW_RUN_TAG: str(flow_run.id),
             PARENTS_TAG: json.dumps(parents),

@@ -150,3 +150,11 @@ def test_deploy_fills_a_work_pool_and_names_a_missing_one(client, tmp_path, name
     evaluate = client.read_deployment_by_name(f"evaluate/{name}")
     assert (evaluate.work_pool_name, evaluate.parameters) == (name, {"model": f"models:/{name}@champion"})
     assert "POLICYLINE_CODE" in json.dumps(evaluate.job_variables)
+
+
+def test_data_that_arrived_before_a_resume_is_still_new_to_the_schedule(client, tmp_path, name):
+    path = offline_spec(tmp_path, name, total_steps=8)
+    run_id = flows.train(path)["run_id"]
+    write_log(tmp_path / "logs" / "second.csv", seed=1)
+    assert flows.train(resume=run_id)["model_uri"] == f"models:/{name}/1"
+    assert execute(tick(client, deployed(path), minutes_ago=1)).get("model_uri") == f"models:/{name}/2"
