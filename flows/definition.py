@@ -25,6 +25,17 @@ R = TypeVar("R")
 CODE_VARIABLE = "POLICYLINE_CODE"
 """Set by `policyline deploy` to the MLflow URI of the user's modules."""
 
+INTERRUPTED = "Interrupted from the keyboard"
+
+
+def _is_no_interruption(record: logging.LogRecord) -> bool:
+    error = record.exc_info and record.exc_info[1]
+    return not (isinstance(error, CancelledRun) and str(error) == INTERRUPTED)
+
+
+# Under a runner, Prefect logs a run that has cancelled itself as an unexpected exception, with a traceback.
+for _logger in ("prefect.flow_runs", "prefect.engine"):
+    logging.getLogger(_logger).addFilter(_is_no_interruption)
 # Prefect copies this logger's records to the run's log in its UI.
 logging.getLogger("policyline").setLevel(logging.INFO)
 
@@ -35,8 +46,8 @@ def prefect_server() -> Iterator[None]:
     if prefect.settings.get_current_settings().api.url:
         yield
         return
-    environment = embedded.running_stack()
-    if environment is None:
+    environment = embedded.running_stack() or {}
+    if "PREFECT_API_URL" not in environment:
         server = embedded.private_server(home())
         server.wait_until_ready()
         environment = server.client_settings
@@ -88,6 +99,6 @@ def pipeline(function: Callable[P, R]) -> Flow[P, R]:
             return function(*args, **kwargs)
         except KeyboardInterrupt:
             # Prefect would call this a crash, and a crashed run is resumed.
-            return Cancelled(message="Interrupted from the keyboard")
+            return Cancelled(message=INTERRUPTED)
 
     return PipelineFlow(body, name=function.__name__, persist_result=False, on_failure=[_announce_failure])

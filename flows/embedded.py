@@ -16,6 +16,7 @@ from policyline.tasks.home import home
 
 START_SECONDS = 300
 STOP_SECONDS = 30
+USUAL_UI_URL = "http://127.0.0.1:4200"
 
 
 def listen(port: int) -> socket.socket:
@@ -52,9 +53,9 @@ class PrefectServer:
                 "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "5",
                 "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
             }
-            if with_ui:
-                self.client_settings["PREFECT_UI_URL"] = self.url
-            else:
+            # A server with no UI is gone after its command, so links lead to where `up` will show its runs.
+            self.client_settings["PREFECT_UI_URL"] = self.url if with_ui else USUAL_UI_URL
+            if not with_ui:
                 password = f"policyline:{secrets.token_hex(16)}"
                 settings["PREFECT_SERVER_API_AUTH_STRING"] = password
                 self.client_settings["PREFECT_API_AUTH_STRING"] = password
@@ -126,7 +127,7 @@ def prepare_process() -> None:
     os.environ.setdefault("PREFECT_HOME", str(home("prefect")))
     if os.environ.get("PREFECT_API_URL"):
         return
-    if stack := running_stack():
-        os.environ.update(stack)
-    else:
+    os.environ.update(running_stack() or {})
+    # `up` has no Prefect server of its own to offer if it was pointed at another.
+    if not os.environ.get("PREFECT_API_URL"):
         private_server(home())

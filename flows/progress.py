@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import sys
 import time
 from collections.abc import Mapping
@@ -18,6 +19,13 @@ BAR_WIDTH = 24
 REPORT_SECONDS = 10.0
 
 logger = logging.getLogger(__name__)
+
+
+def bar_line(share: float, text: str, columns: int) -> str:
+    """Narrower than the terminal, because a line that wraps cannot be drawn over."""
+    figures = f" {share:4.0%} {text}"
+    width = max(0, min(BAR_WIDTH, columns - 1 - len(figures)))
+    return (("━" * round(share * width)).ljust(width, "·") + figures)[: columns - 1]
 
 
 class Progress:
@@ -44,9 +52,9 @@ class Progress:
         if math.isfinite(metrics.get(RETURN_METRIC, math.nan)):
             text += f", return {metrics[RETURN_METRIC]:,.1f}"
         if self._on_terminal:
-            bar = ("━" * round(share * BAR_WIDTH)).ljust(BAR_WIDTH, "·")
+            line = bar_line(share, text, shutil.get_terminal_size().columns)
             # The cursor goes back to the margin, so that a warning overwrites the bar and does not join it.
-            print(f"\033[K{bar} {share:4.0%} {text}", end="\r", file=sys.stderr, flush=True)
+            print(f"\033[K{line}", end="\r", file=sys.stderr, flush=True)
         if share == 1 or now - self._reported >= REPORT_SECONDS:
             self._reported = now
             if not self._on_terminal:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +27,8 @@ from policyline.tasks.tracking.history import record_settings, run_url
 from policyline.tasks.tracking.run import TrainingRun
 
 STAGES = ("startup", "compile", "sample", "load", "learn", "evaluate", "export", "register")
+command_started: ContextVar[float] = ContextVar("command_started")
+"""When the command began, by `perf_counter`. It is no parameter, since those appear in the run form."""
 SpecSource = Annotated[
     dict[str, Any] | Path | None,
     BeforeValidator(lambda spec: spec.model_dump(mode="json") if isinstance(spec, Spec) else spec),
@@ -57,7 +60,7 @@ def train(
         evaluation_episodes: How many episodes the new policy and the champion are compared on.
         resume: The id of an MLflow run to go on with from its last checkpoint.
     """
-    started = time.perf_counter()
+    started = command_started.get(time.perf_counter())
     flow_run = current_flow_run()
     fields = (total_steps, seed, start_from, learning_rate, gamma, evaluation_episodes)
     plan = make_plan(spec, overrides or [], resume, dict(zip(FORM_FIELDS, fields, strict=True)), flow_run)

@@ -15,6 +15,7 @@ from policyline.rllib_core.evaluation.logs import held_out_logs
 from policyline.rllib_core.evaluation.target import policy_of
 from policyline.rllib_core.offline.config import DataConfig
 from policyline.rllib_core.offline.dataset import Dataset, open_dataset
+from policyline.rllib_core.offline.files import find_files
 from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.policy.uniform import uniform_policy
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY, EnvConfig
@@ -23,7 +24,7 @@ from policyline.rllib_core.settings import Settings
 from policyline.rllib_core.training.spec import Spec, import_from
 from policyline.rllib_core.training.spec_file import apply_overrides, load_spec, parse_spec, validated
 from policyline.tasks.stage import stage
-from policyline.tasks.tracking.registry import fetch_policy
+from policyline.tasks.tracking.registry import Fetched, fetch_policy
 
 UNIFORM = "uniform"
 
@@ -34,6 +35,25 @@ class Setup(Settings):
     env: EnvConfig | None = None
     data: DataConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
+
+
+def spec_for(spec_file: str | None, fetched: Fetched | None) -> Spec | None:
+    """The spec in the file, or else the model's own."""
+    if spec_file:
+        return load_spec(spec_file)
+    return parse_spec(fetched.spec) if fetched and fetched.spec else None
+
+
+def check_settings(
+    model: str | None, spec_file: str | None, data: str | None, overrides: Sequence[str], policy_id: str | None
+) -> None:
+    """Refuses a bad spec or override, or a path with no logs, without loading a model or reading a row."""
+    if spec_file or overrides:
+        fetched = fetch_policy(model, policy_id) if model and model != UNIFORM and not spec_file else None
+        setup, _ = set_up(spec_for(spec_file, fetched), data, overrides)
+        data = setup.data.path if setup.data else None
+    if data:
+        find_files(data)
 
 
 def set_up(spec: Spec | None, data: str | None, overrides: Sequence[str]) -> tuple[Setup, list[str]]:
@@ -71,9 +91,7 @@ class Subject:
         self, model: str, spec_file: str | None, data: str | None, overrides: Sequence[str], policy_id: str | None
     ) -> None:
         fetched = None if model == UNIFORM else fetch_policy(model, policy_id)
-        self.spec = load_spec(spec_file) if spec_file else None
-        if self.spec is None and fetched and fetched.spec:
-            self.spec = parse_spec(fetched.spec)
+        self.spec = spec_for(spec_file, fetched)
         setup, self.notes = set_up(self.spec, data, overrides)
         self.env, self.evaluation, self.uri = setup.env, setup.evaluation, fetched.uri if fetched else UNIFORM
         self.logs: Dataset | None = None

@@ -29,18 +29,11 @@ def evaluate(
     """Judge a policy in its environment or on logs."""
     with working():
         from policyline import flows
+        from policyline.tasks.subject import check_settings
 
-        result = flows.evaluate(
-            _checked(model, episodes, data, overrides),
-            data,
-            episodes,
-            explore,
-            overrides,
-            spec,
-            policy,
-            seed,
-            loss_only,
-        )
+        model = _checked(model, episodes, data, overrides)
+        check_settings(model, spec, data, overrides or [], policy)
+        result = flows.evaluate(model, data, episodes, explore, overrides, spec, policy, seed, loss_only)
     show(result, as_json, _describe_evaluation(result))
 
 
@@ -58,10 +51,11 @@ def collect(
     """Record a policy's episodes as Parquet logs."""
     with working():
         from policyline import flows
+        from policyline.tasks.subject import check_settings
 
-        result = flows.collect(
-            _checked(model, episodes, out, overrides), episodes, out, greedy, overrides, spec, policy, seed
-        )
+        model = _checked(model, episodes, out, overrides)
+        check_settings(model, spec, None, overrides or [], policy)
+        result = flows.collect(model, episodes, out, greedy, overrides, spec, policy, seed)
     summary = f"Added {_size(result)} to {out}, with a mean return of {result['mean_return']:.5g}."
     show(result, as_json, summary)
 
@@ -75,8 +69,10 @@ def inspect(
     """Check and summarise logged data."""
     with working():
         from policyline import flows
+        from policyline.tasks.subject import check_settings
 
         _refuse_credentials(path, overrides)
+        check_settings(None, spec, path, overrides or [], None)
         result = flows.inspect(path, overrides, spec)
         text = _describe_logs(result)
     show(result, as_json, text)

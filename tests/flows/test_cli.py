@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from prefect import get_client
 from processes import alive, descendants, eventually, started
 from troubled import ROUND_STEPS, online_spec
 
+from policyline.flows.commands.train import _summary
 from policyline.tasks.tracking.registry import champion_uri, fetch_policy
 
 
@@ -36,6 +38,28 @@ def test_json_is_all_that_standard_output_holds(policyline, tmp_path, name):
     assert result.keys() >= {"run_id", "model_uri", "steps", "mean_return", "verdict"}
     assert result["seconds"].keys() >= {"startup", "compile", "sample", "load", "learn", "evaluate", "export"}
     assert result["steps"] == 128
+    assert recorded.runs(name)[0].data.metrics["seconds/startup"] == result["seconds"]["startup"]
+
+    summary = _summary(result | {"bottleneck": "all_reduce"})
+    assert "limited by the learners' all-reduce" in summary
+    assert not re.search(r"\b(wait|rounds|all_reduce) \d", summary)
+    assert summary.endswith("UIs:\n  policyline up")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["evaluate", "uniform", "env.id=CartPole-v1", "evaluation.gama=0.9"], "gama"),
+        pytest.param(
+            ["collect", "uniform", "--episodes=1", "--out=x", "--spec=no.yaml"], "no.yaml", marks=pytest.mark.slow
+        ),
+        pytest.param(["inspect", "absent.csv"], "absent.csv", marks=pytest.mark.slow),
+    ],
+)
+def test_a_mistyped_setting_or_path_leaves_no_failed_run(policyline, arguments, cause):
+    before = flow_runs()
+    assert cause in policyline(*arguments, status=2).stderr
+    assert flow_runs() == before
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,7 @@ def test_ctrl_c_on_the_stack_ends_its_runs_cleanly(tmp_path, name):
         assert stack.process.wait(120) == 0
         eventually(lambda: not alive(children), seconds=30)
     assert [run.info.status for run in recorded.runs(name)] == ["KILLED"]
+    assert "Traceback" not in (tmp_path / "stderr").read_text()
 
 
 def test_a_run_that_died_with_its_runner_is_resumed_when_the_stack_is_back(tmp_path, name):

@@ -24,6 +24,7 @@ def test_every_round_really_runs_its_stages_even_with_persistence_on(tmp_path, n
     assert run.info.status == "FINISHED"
     assert run.data.params["algorithm.learning_rate"] == "0.03"
     assert run.data.metrics["seconds/learn"] > 0
+    assert "(http://127.0.0.1:4200/runs/" in run.data.tags["mlflow.note.content"]
     assert "HashError" not in caplog.text
 
     def completed():
@@ -33,10 +34,11 @@ def test_every_round_really_runs_its_stages_even_with_persistence_on(tmp_path, n
     eventually(lambda: all(completed()[stage] == 3 for stage in ("sample", "load", "learn", "checkpoint")))
 
 
-def test_a_failed_round_is_retried_from_the_checkpoint(tmp_path, name, caplog):
+@pytest.mark.parametrize(("fault_at", "step"), [(20, 0), (56, ROUND_STEPS)])
+def test_a_failed_round_is_retried_from_the_checkpoint(tmp_path, name, caplog, fault_at, step):
     (tmp_path / "raise-once").touch()
-    result = flows.train(online_spec(tmp_path, name, rounds=3, fault_at=56))
-    assert f"Trying again from step {ROUND_STEPS}" in caplog.text
+    result = flows.train(online_spec(tmp_path, name, rounds=3, fault_at=fault_at))
+    assert f"Trying again from step {step}" in caplog.text
     assert result["steps"] == 3 * ROUND_STEPS
     assert recorded.versions(name) == [1]
 
