@@ -17,6 +17,7 @@ from policyline.rllib_core.offline.config import DataConfig
 from policyline.rllib_core.offline.dataset import Dataset, open_dataset
 from policyline.rllib_core.offline.files import find_files
 from policyline.rllib_core.policy.policy import Policy
+from policyline.rllib_core.policy.spaces import space_to_json
 from policyline.rllib_core.policy.uniform import uniform_policy
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY, EnvConfig
 from policyline.rllib_core.sampling.factory import make_envs
@@ -125,7 +126,9 @@ class Subject:
         if self.env is None:
             raise InputError(f"{self.uri} has no environment to play in: give --spec or env.id=ID")
         for name, (_, actions) in env_spaces(self.env).items():
-            if name in self.policies and actions != (own := self.policies[name].action_space):
+            if name in self.policies and space_to_json(actions) != space_to_json(
+                own := self.policies[name].action_space
+            ):
                 raise InputError(f"the policy acts in {own}, and {self.env.id} in {actions}")
         return self.env
 
