@@ -16,6 +16,7 @@ for variable in list(os.environ):
     if variable.startswith(("PREFECT_", "MLFLOW_", "POLICYLINE_")) or variable == "RAY_ADDRESS":
         del os.environ[variable]
 HOME = Path(tempfile.mkdtemp(prefix="policyline-")).resolve()
+os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, where spinning threads would starve each other.
 os.environ["POLICYLINE_HOME"] = str(HOME)
 os.environ["PREFECT_HOME"] = str(HOME / "prefect")
 

@@ -30,7 +30,9 @@ class ResourcesConfig(Settings):
         "auto",
         description="How updates run. `auto` chooses by the planned work and whether there is a compiler.",
     )
-    threads: int | None = Field(None, gt=0, description="For each learner. The default goes by the work in an update.")
+    threads: int | None = Field(
+        None, gt=0, description="For each learner. The default goes by the work in an update, up to `OMP_NUM_THREADS`."
+    )
     env_processes: int | None = Field(
         None,
         ge=0,
