@@ -6,6 +6,8 @@ from typing import Any
 
 # onnxruntime reads this when it is imported, and uploads telemetry without it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# torch's idle threads would spin for milliseconds, which slows a run twentyfold when it has to share its cores.
+os.environ.setdefault("GOMP_SPINCOUNT", "15000")
 
 _HOMES = {
     "TrainablePolicy": "training.library",

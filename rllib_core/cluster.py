@@ -88,7 +88,7 @@ def stay_on_loopback() -> None:
 def _start_local(ray: Any) -> None:
     stay_on_loopback()
     # Ray would give its workers a low priority, and any other busy process would then starve the run.
-    os.environ.setdefault("RAY_worker_niceness", "0")  # noqa: SIM112
+    os.environ.setdefault("RAY_worker_niceness", "0")
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     ray.init(
         address="local",

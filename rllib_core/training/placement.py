@@ -82,7 +82,7 @@ def place(spec: Spec, algorithms: Iterable[Algorithm], ray: Any) -> Placement:
         )
     share = cores() - (getattr(spec.algorithm, "lag", 0) > 0)
     useful = min(work // _WORK_PER_THREAD, rows // _ROWS_PER_THREAD, 16)
-    useful = min(useful, int(os.environ.get("OMP_NUM_THREADS") or useful))
+    useful = min(useful, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or useful))
     threads = resources.threads or max(min(useful, share // resources.learners), 1)
 
     mode: Mode
