@@ -97,7 +97,7 @@ class Categorical(Distribution):
 
     def chosen(self, action: Tensor) -> Tensor:
         """A [B, elements, choices] mask of `action`. Selecting by it has a cheaper gradient than a gather."""
-        index = action[:, None] if self.plain else action.reshape(-1, self.leaf.size).long() - self.low
+        index = action.reshape(-1, 1) if self.plain else action.reshape(-1, self.leaf.size).long() - self.low
         return index.unsqueeze(-1) == torch.arange(self.choices, device=action.device)
 
     def log_prob(self, parameters: Tensor, action: Tensor) -> Tensor:
