@@ -80,7 +80,8 @@ def kill_and_resume(folder, moment, offline, rng):
     from policyline.tasks.tracking.registry import find_model
 
     name = f"killed-{uuid.uuid4().hex[:8]}"
-    path = offline_spec(folder, name) if offline else online_spec(folder, name, ROUNDS)
+    in_rounds = {"total_steps": ROUNDS * 2 * 20, "algorithm": {"kind": "bc", "updates": 20}}
+    path = offline_spec(folder, name, **in_rounds) if offline else online_spec(folder, name, ROUNDS)
     spec = load_spec(path, [])
     round_steps = spec.total_steps // ROUNDS
 
