@@ -15,7 +15,7 @@ from pathlib import Path
 from peer_venvs import run_json, run_peer
 from workloads import WORKLOADS
 
-PEER_SECONDS = 5
+PEER_SECONDS = 4
 
 
 def train(spec, home):

@@ -17,6 +17,7 @@ algorithm = (
     BCConfig()
     .environment(observation_space=env.observation_space, action_space=env.action_space)
     .offline_data(input_=[sys.argv[1]], input_compress_columns=[], map_batches_kwargs={"concurrency": 2})
+    .offline_data(dataset_num_iters_per_learner=1)
     .evaluation(offline_evaluation_interval=1, offline_eval_batch_size_per_runner=BATCH)
     .evaluation(dataset_num_iters_per_offline_eval_runner=BATCHES)
     .rl_module(model_config={"fcnet_hiddens": [64, 64]})
