@@ -58,10 +58,12 @@ def evaluate_loss(folder):
 def compare_loss(scratch):
     folder = write_logs(scratch / "large", MILLION)
     small = run_json([sys.executable, __file__, "--loss-of", folder])
-    peer = run_peer("rllib", "rllib_offline.py", folder, 20)["rows_per_second"]
+    peer = run_peer("rllib", "rllib_offline.py", folder, MILLION)
+    peer, again = peer["rows_per_second"], peer["from_memory"]
     large = run_json([sys.executable, __file__, "--loss-of", write_logs(folder, MILLION, files=10)])
     rate = small["rows_per_second"]
     print(f"Loss on 1M rows: {rate:,.0f} rows/s; RLlib {peer:,.0f}; {rate / peer:.0f}×")
+    print(f"RLlib's second pass, from memory: {again:,.0f} rows/s")
     ratio = rate / large["rows_per_second"]
     print(f"Loss on 10M rows: {ratio:.2f}× the time a row; peak memory {large['peak_megabytes']:,.0f} MB", flush=True)
 

@@ -1,4 +1,7 @@
-"""Rows/s of RLlib's offline loss evaluation of a BC policy: `rllib_offline.py PARQUET SECONDS`."""
+"""Rows/s of RLlib's offline loss evaluation of a BC policy: `rllib_offline.py PARQUET ROWS`.
+
+RLlib reads and converts the files while it builds, so the first pass is timed from there. The second is from memory.
+"""
 
 import json
 import sys
@@ -11,8 +14,10 @@ start_ray(num_cpus=4)  # Its readers and mappers reserve whole CPUs, and wait fo
 import gymnasium  # noqa: E402
 from ray.rllib.algorithms.bc import BCConfig  # noqa: E402
 
-BATCH, BATCHES = 4096, 4
+BATCH = 4096
+BATCHES = int(sys.argv[2]) // BATCH
 env = gymnasium.make("CartPole-v1")
+began = time.perf_counter()
 algorithm = (
     BCConfig()
     .environment(observation_space=env.observation_space, action_space=env.action_space)
@@ -23,9 +28,9 @@ algorithm = (
     .rl_module(model_config={"fcnet_hiddens": [64, 64]})
     .build_algo()
 )
-algorithm.evaluate_offline()
-began, rows = time.perf_counter(), 0
-while time.perf_counter() - began < float(sys.argv[2]):
+rates = []
+for _ in range(2):
     algorithm.evaluate_offline()
-    rows += BATCH * BATCHES
-print(json.dumps({"rows_per_second": rows / (time.perf_counter() - began)}))
+    rates.append(BATCH * BATCHES / (time.perf_counter() - began))
+    began = time.perf_counter()
+print(json.dumps({"rows_per_second": rates[0], "from_memory": rates[1]}))
