@@ -25,7 +25,19 @@ WORKLOADS = {
     "B": _ppo("CartPole-v1", 64, 128, 2048, 4, 1_638_400),
     "C": _ppo("HalfCheetah-v5", 8, 256, 64, 10, 204_800),
     # The peers' DQN is not double, and moves its target once between bursts of updates.
-    "D": _replay("dqn", "CartPole-v1", 1, 256, 64, 128, 25_600, [256, 256], double=False, target_interval=128),
+    "D": _replay(
+        "dqn",
+        "CartPole-v1",
+        1,
+        256,
+        64,
+        128,
+        25_600,
+        [256, 256],
+        double=False,
+        target_interval=128,
+        exploration={"kind": "epsilon_greedy", "amount": 0.05},
+    ),
     "E": _replay("sac", "Pendulum-v1", 1, 1, 256, 1, 2_000, [256, 256]),
     "R": _ppo("CartPole-v1", 8, 32, 256, 10, 76_800, memory="lstm", memory_size=64, sequence_length=32),
 }

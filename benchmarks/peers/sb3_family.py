@@ -29,6 +29,9 @@ if settings["kind"] == "ppo":
 else:
     shared |= {"train_freq": settings["rollout_length"], "gradient_steps": settings["updates"]}
     shared |= {"buffer_size": settings["capacity"], "learning_starts": 0}
+    if settings["kind"] == "dqn":
+        epsilon = settings["exploration"]["amount"]
+        shared |= {"exploration_initial_eps": epsilon, "exploration_final_eps": epsilon}
     model = getattr(library, settings["kind"].upper())("MlpPolicy", env, **shared)
 
 

@@ -80,6 +80,8 @@ class Algorithm(nn.Module):
     """Columns that get zero mean and unit variance over each whole minibatch."""
     noise_width = 0
     """Columns of standard normal `noise` that the losses take with each row."""
+    pause_every: int | None = None
+    """Applied updates between calls of `pause`."""
     policy: Policy
 
     def __init__(
@@ -115,8 +117,7 @@ class Algorithm(nn.Module):
 
     def observe(self, rollout: Rollout) -> None:
         """Updates running statistics from a new batch. Evaluation never calls this."""
-        rows = rollout.rows()
-        self.policy.features.update(rows, rows["valid"])
+        self.policy.features.update(rollout.steps, rollout.steps["valid"])
 
     def postprocess(self, rollout: Rollout) -> SampleBatch:
         """The rows that the losses see, changing no state. Replay gives these same columns by itself."""
@@ -126,7 +127,7 @@ class Algorithm(nn.Module):
 
     def scalars(self, step: int, total_steps: int) -> dict[str, float]:
         """The numbers that the losses take at this point of a run."""
-        numbers = {name: value for name, value in self.config if isinstance(value, float | Schedule)}
+        numbers = {name: value for name, value in vars(self.config).items() if isinstance(value, (float, Schedule))}
         return {name: value_at(value, step, total_steps) for name, value in numbers.items()}
 
     def compute_gradients(self, phase: Phase, loss: Tensor) -> Sequence[Tensor]:
@@ -148,3 +149,6 @@ class Algorithm(nn.Module):
 
     def after_update(self, scalars: Scalars, updates: Tensor, applied: Tensor) -> None:
         """Runs after the last phase. `updates` counts those applied so far, and `applied` says if this was."""
+
+    def pause(self, scalars: Scalars) -> None:
+        """Runs eagerly after every `pause_every` updates. Rare work costs less here than gated in `after_update`."""

@@ -26,6 +26,8 @@ from policyline.rllib_core.policy.networks import NetworkConfig, mlp
 from policyline.rllib_core.settings import Schedule
 
 _SYMLOG_RANGE = 12.0
+_RARE = 16
+"""From this interval, pausing to move the target is cheaper than a gated pass over it in every update."""
 
 
 class QConfig(AlgorithmConfig):
@@ -83,6 +85,7 @@ class DQN(Algorithm):
                 f"algorithm.kind {self.config.kind} needs one Discrete action, but action is {self.policy.action_space}"
             )
         self.target_encoder, self.target_head = Target(self.policy.encoder), Target(self.policy.head)
+        self.pause_every = self.config.target_interval if self.config.target_interval >= _RARE else None
 
     def phases(self) -> list[Phase]:
         return [Phase("q", self.loss, self.policy.parameters())]
@@ -109,7 +112,13 @@ class DQN(Algorithm):
         return 0.0
 
     def after_update(self, scalars: Scalars, updates: Tensor, applied: Tensor) -> None:
-        tau = scalars["tau"] * (applied & (updates % self.config.target_interval == 0))
+        if not self.pause_every:
+            self._move_target(scalars["tau"] * (applied & (updates % self.config.target_interval == 0)))
+
+    def pause(self, scalars: Scalars) -> None:
+        self._move_target(scalars["tau"])
+
+    def _move_target(self, tau: Tensor) -> None:
         self.target_encoder.follow(self.policy.encoder, tau)
         self.target_head.follow(self.policy.head, tau)
 

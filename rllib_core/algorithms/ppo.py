@@ -65,7 +65,7 @@ class PPO(Algorithm):
                 rewards[0] += carried[0] * self.open_returns
             returns = discounted_sums(rewards.flip(0), carried.flip(0)).flip(0)
             self.open_returns = returns[-1]
-            self.returns.update(returns[steps["valid"]])
+            self.returns.update(returns, steps["valid"])
 
     def postprocess(self, rollout: Rollout) -> SampleBatch:
         rows, final, shape = rollout.rows(), SampleBatch(rollout.final), rollout.shape

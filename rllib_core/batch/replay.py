@@ -10,6 +10,7 @@ from policyline.rllib_core.batch.sum_tree import SumTree
 from policyline.rllib_core.ops.returns import n_step
 
 _POSITIONS = ("cursor", "written", "open", "largest")
+_READ = ("valid", "first", "end", "terminated", "truncated", "reward")
 _PER_ROW = ("drawable", "reward", "terminated")
 
 
@@ -50,11 +51,10 @@ class Replay:
         return bool(self.cursor.any())
 
     def insert(self, rollout: Rollout) -> None:
-        flags = {name: rollout.steps[name].cpu().numpy() for name in ("valid", "end", "terminated", "truncated")}
-        valid, end = flags["valid"], flags["end"]
-        done = valid & (flags["terminated"] | flags["truncated"])
+        valid, first, end, terminated, truncated, reward = (rollout.steps[name].numpy(force=True) for name in _READ)
+        done = valid & (terminated | truncated)
         # An episode that was open, and that this rollout does not continue, keeps its last observation.
-        start = self.cursor + (self.open & (rollout.steps["first"][0].cpu().numpy() | ~valid[0]))
+        start = self.cursor + (self.open & (first[0] | ~valid[0]))
         closed = end.copy()
         closed[-1] = done[-1]
         taken = valid.astype(np.int64) + closed
@@ -62,12 +62,12 @@ class Replay:
         slots = offsets % self.depth * self.width + np.arange(self.width)
         steps, finals = slots[valid], self._after(slots[end])
 
-        rows = rollout.rows().under("obs", "action")
-        self._write(steps, rows if valid.all() else rows.take(torch.from_numpy(np.flatnonzero(valid))))
-        self._write(finals, rollout.final)
+        for name, column in self.columns.items():
+            _write(column, steps, rollout.steps[name], valid)
+        for name, values in rollout.final.items():
+            _write(self.columns[name], finals, values, slice(None))
         self.drawable[steps], self.drawable[finals] = True, False
-        self.reward[steps] = rollout.steps["reward"].cpu().numpy()[valid]
-        self.terminated[steps] = flags["terminated"][valid]
+        self.reward[steps], self.terminated[steps] = reward[valid], terminated[valid]
         if self.priorities:
             touched = np.concatenate([steps, finals])
             self.priorities.set(touched, self.drawable[touched] * self.largest)
@@ -86,12 +86,12 @@ class Replay:
 
     def transitions(self, rows: np.ndarray, steps: int, gamma: float) -> SampleBatch:
         """The `steps`-step transitions that start at `rows`, with the `discount` of their next value."""
-        window = np.stack([self._after(rows, ahead) for ahead in range(steps + 1)])
+        window = self._after(rows, np.arange(steps + 1).reshape(-1, *[1] * rows.ndim))
         parts = self.reward[window[:-1]], self.terminated[window[:-1]], ~self.drawable[window[1:]]
         rewards, terminated, end = map(torch.from_numpy, parts)
         reward, discount, taken = n_step(rewards, terminated, end, gamma)
-        batch = self.columns.take(torch.from_numpy(rows))
-        following = self.columns.under("obs").take(torch.from_numpy(self._after(rows, taken.numpy())))
+        batch = self.columns.take(rows)
+        following = self.columns.under("obs").take(self._after(rows, taken.numpy()))
         batch.update({f"next_{name}": column for name, column in following.items()})
         return SampleBatch(batch, reward=reward, discount=discount)
 
@@ -134,8 +134,9 @@ class Replay:
     def _after(self, rows: np.ndarray, steps: int | np.ndarray = 1) -> np.ndarray:
         return (rows + steps * self.width) % len(self.drawable)
 
-    def _write(self, rows: np.ndarray, batch: SampleBatch) -> None:
-        index = torch.from_numpy(rows)
-        for name, values in batch.items():
-            column = self.columns[name]
-            column.index_copy_(0, index.to(column.device), values.to(column.device))
+
+def _write(column: Tensor, rows: np.ndarray, values: Tensor, chosen: np.ndarray | slice) -> None:
+    if column.is_cpu:
+        column.numpy()[rows] = values.numpy(force=True)[chosen]
+    else:
+        column[rows] = values.to(column.device)[chosen]

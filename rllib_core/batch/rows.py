@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,11 +39,15 @@ class SampleBatch(dict[str, Tensor]):
     def map(self, change: Callable[[Tensor], Tensor]) -> "SampleBatch":
         return SampleBatch({name: change(column) for name, column in self.items()})
 
-    def take(self, index: Tensor | slice) -> "SampleBatch":
+    def take(self, index: Tensor | np.ndarray | slice) -> "SampleBatch":
         """The rows at a slice, or at an integer index of any shape."""
         if isinstance(index, slice):
             return self.map(lambda column: column[index])
-        flat = index.reshape(-1)
+        if isinstance(index, np.ndarray) and all(
+            column.is_cpu and not column.requires_grad for column in self.values()
+        ):
+            return self.map(lambda column: torch.from_numpy(column.numpy().take(index, 0)))
+        flat = torch.as_tensor(index).reshape(-1)
         return self.map(
             lambda column: column.index_select(0, flat.to(column.device)).view(*index.shape, *column.shape[1:])
         )

@@ -42,15 +42,15 @@ def plan_rows(algorithm: Algorithm, rows: SampleBatch, index: np.ndarray) -> Pla
     index = np.where(index >= 0, index, index[0, 0, 0])
     dtype = algorithm.policy.features.unit.dtype
     whole = SampleBatch(weight=torch.from_numpy(valid / valid.sum((1, 2), keepdims=True)).to(dtype))
-    for name, column in rows.under(*algorithm.standardized).take(torch.from_numpy(index)).items():
+    for name, column in rows.under(*algorithm.standardized).take(index).items():
         mask = torch.from_numpy(valid).to(column.device)
         whole[name] = standardize(column.flatten(1), mask.flatten(1)).view(index.shape)
     unused = {*_BOOKKEEPING, *whole, "state", *(() if "state" in rows else ("first",))}
     columns = SampleBatch({name: column for name, column in rows.items() if name not in unused})
 
     def gather(part: np.ndarray) -> SampleBatch:
-        batch = columns.take(torch.from_numpy(part.reshape(len(part), -1)))
-        return SampleBatch(batch, **rows.under("state").take(torch.from_numpy(part[:, 0])))
+        batch = columns.take(part.reshape(len(part), -1))
+        return SampleBatch(batch, **rows.under("state").take(part[:, 0]))
 
     return Plan(index, gather, whole)
 
@@ -103,6 +103,8 @@ class ReplayFeed:
         if self.device.type == "cpu" and needed > psutil.virtual_memory().total:
             raise InputError(f"replay would take {needed / 1e9:.0f} GB, more than there is; lower algorithm.capacity")
         self.replay = Replay(example, self.config.capacity, self.device, self.config.priority_alpha)
+        size, dtype = self.config.minibatch_size, algorithm.policy.features.unit.dtype
+        self._weight = torch.full((self.config.updates, 1, size), 1 / size, dtype=dtype)
 
     def plan(self, rollout: Rollout, rng: np.random.Generator, step: int, total_steps: int) -> Plan | None:
         self.replay.insert(rollout)
@@ -116,11 +118,10 @@ class ReplayFeed:
         return self._draw(replay, rng, 1.0)
 
     def _draw(self, replay: Replay, rng: np.random.Generator, beta: float) -> Plan:
-        config, dtype = self.config, self.algorithm.policy.features.unit.dtype
-        index = replay.choose((config.updates, 1, config.minibatch_size), rng)
-        whole = SampleBatch(weight=torch.full(index.shape, 1 / config.minibatch_size, dtype=dtype))
+        config, index = self.config, replay.choose(self._weight.shape, rng)
+        whole = SampleBatch(weight=self._weight)
         if replay.priorities:
-            whole["importance"] = torch.from_numpy(replay.importance(index, beta)).to(dtype)
+            whole["importance"] = torch.from_numpy(replay.importance(index, beta)).to(self._weight.dtype)
         return Plan(index, lambda part: replay.transitions(part[:, 0], config.n_step, config.gamma), whole)
 
     def state_dict(self) -> dict[str, Tensor]:

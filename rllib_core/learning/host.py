@@ -13,7 +13,7 @@ from policyline.rllib_core.batch.rows import SampleBatch
 from policyline.rllib_core.learning.learner import Learned, Learner, LearnerSetup
 from policyline.rllib_core.learning.loader import Loader
 from policyline.rllib_core.learning.ranks import Ranks
-from policyline.rllib_core.ops.conversion import copy_tensors
+from policyline.rllib_core.ops.conversion import copy_tensors, light
 from policyline.rllib_core.storage import prefixed, section
 
 
@@ -57,7 +57,9 @@ class LearnerHost:
                 algorithm.double() if setup.dtype == torch.float64 else algorithm, example, own, self.ranks
             )
             self.loaders[name].release(0)
-        self._weights = {name: list(one.algorithm.policy.state_dict().values()) for name, one in self.learners.items()}
+        self._weights = {
+            name: list(map(light, one.algorithm.policy.state_dict().values())) for name, one in self.learners.items()
+        }
         self._loaded: dict[int, dict[str, Rollout]] = {}
 
     def load(self, iteration: int, rollouts: Mapping[str, Sequence[Rollout]]) -> None:
@@ -74,7 +76,10 @@ class LearnerHost:
         for loader in self.loaders.values():
             loader.release(iteration)
         own = self._weights if self.ranks.rank == 0 else {}
-        weights = {name: [tensor.numpy(force=True).copy() for tensor in tensors] for name, tensors in own.items()}
+        weights = {
+            name: [(one if isinstance(one, np.ndarray) else one.numpy(force=True)).copy() for one in live]
+            for name, live in own.items()
+        }
         return Outcome(learned, dict(weights), self.ranks.take_seconds())
 
     def verify(self) -> dict[str, str]:

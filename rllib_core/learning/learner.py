@@ -1,6 +1,7 @@
 """One policy's learning, an iteration at a time."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from policyline.rllib_core.learning.optimization import Optimization
 from policyline.rllib_core.learning.ranks import Ranks
 from policyline.rllib_core.learning.step import Step
 from policyline.rllib_core.learning.tracing import Mode
-from policyline.rllib_core.ops.seeding import seeded_torch, stream
+from policyline.rllib_core.ops.seeding import Streams, seeded_torch, stream
 from policyline.rllib_core.storage import prefixed, section
 
 MOST_SKIPS = 10
@@ -47,7 +48,8 @@ class Learned:
 
 def shard(plan: Plan, start: int, stop: int, ranks: Ranks) -> SampleBatch:
     """This learner's [updates, rows, ...] part of some minibatches. Sequences are dealt out in turn."""
-    index, whole = plan.index[start:stop], plan.whole.take(slice(start, stop))
+    index = plan.index[start:stop]
+    whole = plan.whole if len(index) == len(plan.index) else plan.whole.take(slice(start, stop))
     if ranks.size > 1:
         size = index.shape[2]
         own = np.arange(ranks.rank, -(-size // ranks.size) * ranks.size, ranks.size)
@@ -66,14 +68,16 @@ def add_noise(plan: Plan, algorithm: Algorithm, rng: np.random.Generator) -> Pla
 def summarize(logs: dict[str, np.ndarray], optimization: Optimization) -> Learned:
     """Merges the logs of `Step.run`. One phase's statistics keep their names; several get the phase's prefix."""
     phases = [phase.name for phase in optimization.phases]
-    skipped = sum(logs[f"{phase}/skipped"] > 0 for phase in phases)
-    learned = Learned(int(logs[f"{phases[0]}/applied"].sum()), int(np.count_nonzero(skipped)))
-    for key, values in logs.items():
-        *rank, phase, name = key.split("/") if key != "td_error" else ("", "", "share")
-        if name not in ("share", "applied", "skipped") and (applied := logs[f"{phase}/applied"] > 0).any():
-            share = logs["/".join([*rank, phase, "share"])][applied].sum()
+    # On the few numbers of an iteration, lists are several times cheaper than arrays.
+    lists = {key: values.tolist() for key, values in logs.items() if key != "td_error"}
+    skipped = sum(map(any, zip(*(lists[f"{phase}/skipped"] for phase in phases), strict=True)))
+    learned = Learned(int(sum(lists[f"{phases[0]}/applied"])), skipped)
+    for key, values in lists.items():
+        *rank, phase, name = key.split("/")
+        if name not in ("share", "applied", "skipped") and any(applied := lists[f"{phase}/applied"]):
+            share = sum(compress(lists["/".join([*rank, phase, "share"])], applied))
             label = "/".join([*rank, f"{phase}_{name}" if len(phases) > 1 else name])
-            learned.stats[label] = float(values[applied].sum() / share) if share else float("nan")
+            learned.stats[label] = sum(compress(values, applied)) / share if share else float("nan")
     if len(phases) > 1 and f"{phases[0]}_loss" in learned.stats:
         learned.stats["loss"] = sum(learned.stats.get(f"{phase}_loss", 0.0) for phase in phases)
     return learned
@@ -85,7 +89,10 @@ class SkipGuard:
     def __init__(self) -> None:
         self.run = 0
 
-    def check(self, logs: dict[str, np.ndarray], optimization: Optimization) -> None:
+    def check(self, logs: dict[str, np.ndarray], learned: Learned, optimization: Optimization) -> None:
+        if learned.updates and not learned.skipped:
+            self.run = 0
+            return
         skipped = {phase.name: logs[f"{phase.name}/skipped"] > 0 for phase in optimization.phases}
         failed = np.any(list(skipped.values()), 0)
         good = np.flatnonzero(~failed & (logs[f"{optimization.phases[0].name}/applied"] > 0))
@@ -107,6 +114,7 @@ class Learner:
         self.algorithm, self.setup, self.ranks = algorithm, setup, ranks or Ranks()
         self.optimization = Optimization(algorithm)
         self.guard = SkipGuard()
+        self._streams = Streams(setup.seed, "learn")
         self.feed: EpochFeed | ReplayFeed
         if isinstance(algorithm.config, ReplayConfig):
             self.feed = ReplayFeed(algorithm, example, setup.device_bytes)
@@ -127,7 +135,7 @@ class Learner:
     @torch.no_grad()
     def learn(self, rollout: Rollout, iteration: int, step: int, next_step: int) -> Learned:
         """Learns from the batch that took the run from `step` to `next_step`."""
-        rng = stream(self.setup.seed, "learn", iteration)
+        rng = self._streams.at(iteration)
         scalars = self.optimization.begin_iteration(step, self.setup.total_steps)
         self.algorithm.observe(rollout)
         plan = self.feed.plan(rollout, rng, next_step, self.setup.total_steps)
@@ -135,10 +143,10 @@ class Learner:
         if plan is None:
             return Learned()
         logs = self._run(add_noise(plan, self.algorithm, rng), int(rng.integers(1 << 62)))
-        self.guard.check(logs, self.optimization)
+        learned = summarize(logs, self.optimization)
+        self.guard.check(logs, learned, self.optimization)
         if isinstance(self.feed, ReplayFeed) and self.feed.replay.priorities and "td_error" in logs:
             self.feed.replay.prioritise(plan.index[:, 0], self._from_all_ranks(logs["td_error"], plan.index.shape[2]))
-        learned = summarize(logs, self.optimization)
         learned.stats |= plan.stats | {"learning_rate": scalars["learning_rate"]}
         return learned
 
@@ -162,8 +170,11 @@ class Learner:
             for start in range(0, len(plan.index), window.rows):
                 minibatches = shard(plan, start, start + window.rows, self.ranks)
                 for name, column in minibatches.items():
-                    staged = column.pin_memory() if window[name].is_cuda and not column.is_cuda else column
-                    window[name][: len(column)].copy_(staged, non_blocking=True)
+                    if window[name].is_cpu:
+                        window[name].numpy()[: len(column)] = column.numpy()
+                    else:
+                        staged = column if column.is_cuda else column.pin_memory()
+                        window[name][: len(column)].copy_(staged, non_blocking=True)
                 parts.append(self.step.run(minibatches.rows))
         self.optimization.set_training(False)
         if self.ranks.size > 1:

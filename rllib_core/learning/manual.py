@@ -83,7 +83,8 @@ class ManualLearner:
                 stats = self.optimization.apply(phase, Gradient(flat, {"share": flat.new_ones(())}))
                 logs |= _as_logs(phase.name, stats)
                 counted.append(stats["applied"])
-            self.optimization.finish(counted[0])
+            for _ in self.optimization.stretches(1):
+                self.optimization.finish(counted[0])
         return self._result(logs, 0)
 
     @contextmanager
@@ -125,8 +126,8 @@ class ManualLearner:
         return self._steps[layout]
 
     def _result(self, logs: dict[str, np.ndarray], rows: int) -> Result:
-        self.guard.check(logs, self.optimization)
         learned, errors = summarize(logs, self.optimization), logs["td_error"][0] if "td_error" in logs else None
+        self.guard.check(logs, learned, self.optimization)
         updates = int(self.optimization.updates)
         return Result(stats=learned.stats, rows=rows, updates=updates, skipped=learned.skipped > 0, td_error=errors)
 

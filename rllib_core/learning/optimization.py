@@ -1,6 +1,6 @@
 """The two halves of a phase, gradient and apply, over flat buffers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from policyline.rllib_core.algorithms.base import Algorithm, Phase
 from policyline.rllib_core.batch.rows import SampleBatch
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.learning.held_out import self_supervised_loss
+from policyline.rllib_core.ops.conversion import light
 from policyline.rllib_core.ops.gradients import global_norm
 from policyline.rllib_core.storage import prefixed
 
@@ -43,6 +44,7 @@ class Optimization:
         self.scalars = dict(zip(names, self._values.unbind(), strict=True))
         encoder = {id(parameter) for parameter in algorithm.policy.encoder.parameters()}
         self._trains_encoder = {phase.name for phase in self.phases if encoder & set(map(id, phase.parameters))}
+        self._set: dict[str, float] = {}
         self.begin_iteration(0, 1)
         # Our own modules behave alike in both modes, and walking the whole tree would cost as much as an update.
         training = (module for module in algorithm.train().modules() if module.training)
@@ -57,9 +59,26 @@ class Optimization:
     def begin_iteration(self, step: int, total_steps: int) -> dict[str, float]:
         """Moves the schedules and lifts an early stop."""
         values = self.algorithm.scalars(step, total_steps)
-        self._values.copy_(torch.tensor(list(values.values()), dtype=self._values.dtype))
-        self.stopped.zero_()
+        if values != self._set:
+            self._values.copy_(torch.tensor(list(values.values()), dtype=self._values.dtype))
+            self._set = dict(values)
+        light(self.stopped)[...] = False
         return values
+
+    def stretches(self, count: int) -> Iterator[int]:
+        """Cuts `count` updates into the runs that may go by between the algorithm's pauses, and makes those."""
+        every = self.algorithm.pause_every
+        if not every:
+            yield count
+            return
+        while count:
+            before = int(self.updates)
+            yield (length := min(count, every - before % every))
+            count -= length
+            # Updates that were not applied leave the pause for a later stretch.
+            if (after := int(self.updates)) > before and after % every == 0:
+                with torch.no_grad():
+                    self.algorithm.pause(self.scalars)
 
     def gradient(self, phase: Phase, batch: SampleBatch) -> Gradient:
         """`batch["weight"]` is each row's share of the whole minibatch, 0 on padding."""

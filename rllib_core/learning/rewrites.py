@@ -1,13 +1,14 @@
 """Cheaper forms of the operations that dominate a small network's update on a CPU, for Inductor to fuse."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 aten = torch.ops.aten
-_THIN = 8
+_THINNEST, _THIN, _WIDE = 4, 8, 128
 
 
 def _tanh(x: Tensor) -> Tensor:
@@ -25,8 +26,22 @@ def _tanh(x: Tensor) -> Tensor:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    """BLAS is several times slower with a thin row-major right side than with the same product transposed."""
-    if right.shape[-1] <= _THIN < left.shape[-2] and right.stride(-1) == 1:
+    """A wide layer's products with a few inputs or outputs, written out so that they join a neighbour's loop.
+
+    BLAS would spend them on packing, clearing and waking its threads. Each form runs along contiguous memory.
+    """
+    rows, inner, columns = *left.shape[-2:], right.shape[-1]
+    if inner <= _THIN and columns >= _WIDE:
+        stored = right if right.stride(-1) == 1 or inner == 1 else torch.stack(right.unbind(-2), -2)
+        return reduce(torch.add, (left[..., k, None] * stored[..., k, None, :] for k in range(inner)))
+    if rows <= _THINNEST and columns >= _WIDE and right.stride(-1) == 1:
+        return torch.stack([(left[..., k, :, None] * right).sum(-2) for k in range(rows)], -2)
+    if columns <= _THINNEST and rows >= _WIDE and left.stride(-2) == 1:
+        return _product(right.mT, left.mT).mT
+    if columns <= _THINNEST and inner >= _WIDE and left.stride(-1) == right.stride(-2) == 1:
+        return torch.stack([(left * right[..., None, :, k]).sum(-1) for k in range(columns)], -1)
+    # BLAS is several times slower with a thin row-major right side than with the same product transposed.
+    if columns <= _THIN < rows and right.stride(-1) == 1:
         return (right.mT @ left.mT).mT
     return NotImplemented
 

@@ -16,7 +16,7 @@ from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.learning.optimization import Gradient, Optimization
 from policyline.rllib_core.learning.ranks import Ranks
 from policyline.rllib_core.learning.tracing import Mode, Program, as_cuda_graph, build_program
-from policyline.rllib_core.ops.conversion import copy_tensors
+from policyline.rllib_core.ops.conversion import copy_tensors, light
 from policyline.rllib_core.ops.seeding import seeded_torch
 
 logger = logging.getLogger(__name__)
@@ -47,11 +47,12 @@ class Step:
     @torch.no_grad()
     def run(self, count: int) -> dict[str, np.ndarray]:
         """Learns from the first `count` minibatches. Gives each statistic, and any `td_error`, for each."""
-        self.cursor.zero_()
+        light(self.cursor)[...] = 0
         update = self._programs[0] if len(self._programs) == 1 else partial(self._update, self._programs)
-        for _ in range(count):
-            update()
-        logs = {name: log[:count].numpy(force=True).copy() for name, log in self.logs.items()}
+        for stretch in self.optimization.stretches(count):
+            for _ in range(stretch):
+                update()
+        logs = {name: log.numpy(force=True)[:count].copy() for name, log in self.logs.items()}
         results = {"td_error": logs.pop("td_error")} if "td_error" in logs else {}
         for key, log in logs.items():
             results |= {f"{key}/{name}": log[:, column] for column, name in enumerate(self._names[key])}

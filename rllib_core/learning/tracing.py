@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, fx
 
@@ -132,6 +133,9 @@ def _compile_for_cpu(module: fx.GraphModule, inputs: list[Tensor], cache: Path |
             with TRACING, warnings.catch_warnings(action="ignore"):
                 Path(str(aot_compile(module, tuple(inputs), options=options))).replace(library)
         runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
+    # Each run frees its buffers. glibc hands those back to the system, to fault them in again in the next run,
+    # unless it has once seen a larger block freed.
+    np.empty(30 << 20, np.uint8)
     return partial(runner.run, inputs)
 
 

@@ -3,14 +3,35 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+
+_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835
+"""The distance of PCG64's `jumped`: the golden ratio of its period, so that no two multiples lie close."""
 
 
 def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
     """A generator that is independent of those for any other purpose or position."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
+
+
+class Streams:
+    """One purpose's generator for each iteration, at a tenth of the cost of a new `stream`.
+
+    `at` moves and gives the same generator each time.
+    """
+
+    def __init__(self, seed: int, purpose: str) -> None:
+        self._generator = stream(seed, purpose)
+        self._start = self._generator.bit_generator.state
+
+    def at(self, iteration: int) -> np.random.Generator:
+        bits: Any = self._generator.bit_generator
+        bits.state = self._start
+        bits.advance(iteration * _JUMP % 2**128)
+        return self._generator
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Raw observations as the float tensors that networks take."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,11 +36,14 @@ class Normalizer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.shift) * self.scale).clamp(-10.0, 10.0)
 
-    def update(self, rows: Tensor) -> None:
-        """Merges the moments of `rows` into the running ones (Chan et al., 1979)."""
-        if not len(rows):
+    def update(self, rows: Tensor, valid: Tensor) -> None:
+        """Merges the moments of the valid `rows` into the running ones (Chan et al., 1979)."""
+        if self.mean.is_cpu:
+            values: Any = rows.numpy()[valid.numpy()].astype(np.float64)
+        else:
+            values = rows[valid].to(self.mean)
+        if not len(values):
             return
-        values = light(rows.to(self.mean.device, torch.float64))
         count, mean, variance, shift, scale = map(light, (self.count, self.mean, self.variance, self.shift, self.scale))
         count[...] = count + len(values)
         share, centre = len(values) / count, values.sum(0) / len(values)
@@ -78,7 +82,7 @@ class Features(nn.Module):
         """Takes the valid rows into the normalisers."""
         for name, normalizer in zip(self.normalized, self.normalizers, strict=True):
             assert isinstance(normalizer, Normalizer)
-            normalizer.update(torch.as_tensor(light(obs[name])[light(valid)]))
+            normalizer.update(obs[name], valid)
 
     def _encode(self, leaf: Leaf, value: Tensor) -> Tensor:
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):

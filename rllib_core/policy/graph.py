@@ -3,6 +3,7 @@
 import io
 import threading
 import warnings
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,16 +13,19 @@ from policyline.rllib_core.policy.policy import Policy
 TRACING = threading.RLock()
 """torch's tracers keep global state, so only one may run at a time."""
 
+Chance = Literal["action_logp", "parameters"] | None
+"""The output that tells how likely the action was: its log-probability, what gives that later, or none."""
+
 
 class Graph(nn.Module):
     """Inputs are the observation's leaves, then `state` with memory, then `noise` when exploring.
 
-    The policy's `state` output is called `next_state` here. With `defer_logp` it runs `Policy.step`.
+    The policy's `state` output is called `next_state` here.
     """
 
-    def __init__(self, policy: Policy, explore: bool, defer_logp: bool = False) -> None:
+    def __init__(self, policy: Policy, explore: bool, chance: Chance = "action_logp") -> None:
         super().__init__()
-        self.policy, self.explore, self.defer_logp = policy, explore, defer_logp
+        self.policy, self.explore, self.chance = policy, explore, chance
         self.eval()
         example = self.example(2)
         self.input_names = list(example)
@@ -42,8 +46,11 @@ class Graph(nn.Module):
         return tuple(self._run(dict(zip(self.input_names, inputs, strict=True))).values())
 
     def _run(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        act = self.policy.step if self.defer_logp else self.policy
-        return act(inputs, inputs.get("state"), inputs.get("noise"))
+        act = self.policy if self.chance == "action_logp" else self.policy.step
+        outputs = act(inputs, inputs.get("state"), inputs.get("noise"))
+        if self.chance is None:
+            del outputs["parameters"]
+        return outputs
 
 
 def to_onnx(graph: Graph, opset: int = 17, rows: int | None = None, weights_as_inputs: bool = False) -> bytes:

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from policyline.rllib_core.ops.conversion import to_arrays, to_tensors
+from policyline.rllib_core.ops.conversion import light, to_arrays, to_tensors
 from policyline.rllib_core.policy.features import is_image
-from policyline.rllib_core.policy.graph import Graph, to_onnx
+from policyline.rllib_core.policy.graph import Chance, Graph, to_onnx
 from policyline.rllib_core.policy.policy import Policy
 
 logger = logging.getLogger(__name__)
@@ -26,11 +26,11 @@ def weights_of(policy: Policy) -> Weights:
 class Actor:
     """Fill `inputs`, call `run`, read `outputs`. Small networks act several times faster in onnxruntime."""
 
-    def __init__(self, policy: Policy, rows: int, explore: bool, device: str = "cpu", defer_logp: bool = True) -> None:
+    def __init__(self, policy: Policy, rows: int, explore: bool, device: str, chance: Chance) -> None:
         self.policy = copy.deepcopy(policy).to(device).requires_grad_(False)
-        self._graph = Graph(self.policy, explore, defer_logp)
+        self._graph = Graph(self.policy, explore, chance)
         self.rows = rows
-        self._weights = list(self.policy.state_dict().values())
+        self._weights = [light(tensor) for tensor in self.policy.state_dict().values()]
         self.inputs: dict[str, np.ndarray] = to_arrays(self._graph.example(rows))
         self.outputs: dict[str, np.ndarray] = to_arrays(self._compute())
         self.run: Callable[[], None] = self._run_torch
@@ -44,11 +44,8 @@ class Actor:
             self.load(weights)
 
     def load(self, weights: Weights) -> None:
-        for tensor, array in zip(self._weights, weights, strict=True):
-            if tensor.is_cpu:
-                tensor.numpy()[...] = array
-            else:
-                tensor.copy_(to_tensors(array))
+        for own, array in zip(self._weights, weights, strict=True):
+            own[...] = array if isinstance(own, np.ndarray) else to_tensors(array)
 
     @torch.no_grad()
     def _compute(self) -> dict[str, torch.Tensor]:

@@ -147,7 +147,10 @@ class Recorder:
             return self.policy.log_prob(rows["parameters"], rows).view(self.length, self.width).cpu()
 
     def _tally(self, reward: np.ndarray, valid: np.ndarray, done: np.ndarray) -> Tally:
-        amounts = np.stack([reward, valid]).astype(np.float64)
+        amounts = np.array([reward, valid], np.float64)
+        if not done.any():
+            self._so_far += amounts.sum(1)
+            return Tally()
         ended = np.logical_or.accumulate(done[::-1])[::-1]
         closed = (amounts * ended).sum(1) + self._so_far * ended[0]
         self._so_far = self._so_far + amounts.sum(1) - closed

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from policyline.rllib_core.batch.rollout import Rollout
-from policyline.rllib_core.ops.seeding import stream
+from policyline.rllib_core.ops.seeding import Streams, stream
+from policyline.rllib_core.policy.graph import Chance
 from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.sampling.actor import Actor, Weights
 from policyline.rllib_core.sampling.envs import EnvError, Envs
@@ -37,21 +38,19 @@ class SamplerSetup:
     slots: int = 1
     pinned: bool = False
     device: str = "cpu"
+    log_probs: bool = True
 
 
 class Sampler:
     def __init__(self, policies: Mapping[str, Policy], envs: Envs, setup: SamplerSetup) -> None:
         self.envs, self.setup = envs, setup
         self.recorders = {}
+        self._streams = {name: Streams(setup.seed, f"actions of {name}") for name in envs.seats}
         for name, seats in envs.seats.items():
             policy = policies[name]
-            actor = Actor(
-                policy,
-                envs.count * seats.per_env,
-                setup.explore or policy.always_explores,
-                setup.device,
-                setup.length >= _DEFER_FROM,
-            )
+            chance: Chance = "action_logp" if setup.length < _DEFER_FROM else "parameters"
+            explore, rows = setup.explore or policy.always_explores, envs.count * seats.per_env
+            actor = Actor(policy, rows, explore, setup.device, chance if setup.log_probs else None)
             self.recorders[name] = Recorder(actor, setup.length, setup.slots, setup.pinned, setup.offset, seats.per_env)
 
     def reset(self, iteration: int, once: bool = False) -> None:
@@ -76,7 +75,7 @@ class Sampler:
         setup, recorders, step = self.setup, self.recorders, self.envs.step
         self.load(weights or {})
         for name, recorder in recorders.items():
-            rng, seats = stream(setup.seed, f"actions of {name}", iteration), recorder.per_env
+            rng, seats = self._streams[name].at(iteration), recorder.per_env
             noise = recorder.policy.draw_noise(rng, setup.length, setup.total * seats)
             recorder.begin(noise[:, setup.offset * seats :][:, : recorder.width])
         try:
@@ -93,9 +92,10 @@ class Sampler:
             rollout.steps["valid"].numpy().reshape(setup.length, self.envs.count, -1)
             for rollout, _ in finished.values()
         ]
+        seats_used = stepped[0] if len(stepped) == 1 else np.concatenate(stepped, 2)
         return Batch(
             {name: [rollout] for name, (rollout, _) in finished.items()},
-            int(np.concatenate(stepped, 2).any(2).sum()),
+            int(np.count_nonzero(seats_used if seats_used.shape[2] == 1 else seats_used.any(2))),
             {name: tally for name, (_, tally) in finished.items()},
         )
 

@@ -24,7 +24,7 @@ _HELPERS_FROM = 200_000
 """The steps at which starting processes to step environments pays for itself."""
 _WORK_PER_THREAD = 2_000_000
 """Parameters × rows in an update below which one more thread costs more than it saves."""
-_ROWS_PER_THREAD = 64
+_ROWS_PER_THREAD = 32
 """With fewer, moving the weights between the cores' caches can cost more than the products that use them."""
 _WORK_PER_LEARNER = {"cpu": 2_000_000, "cuda": 1_000_000_000}
 """Below this, a learner's time goes on dispatch, which splitting the rows does not shorten."""

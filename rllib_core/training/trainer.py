@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.algorithms.blueprint import Blueprint
+from policyline.rllib_core.algorithms.config import ReplayConfig
 from policyline.rllib_core.algorithms.saved import load_policy
 from policyline.rllib_core.cluster import connected
 from policyline.rllib_core.learning.group import LearnerGroup
@@ -167,14 +169,16 @@ class Trainer:
             return LogReader(self.subjects.dataset, spec, *policies.values())
         assert spec.env
         length, count = spec.algorithm.rollout_length, spec.env.num_envs  # type: ignore[attr-defined]
+        # Replay keeps no probabilities, so only a callback could want them.
+        log_probs = not isinstance(spec.algorithm, ReplayConfig) or bool(self.subjects.callbacks)
+        setup = SamplerSetup(spec.seed, length, count, log_probs=log_probs)
         if spec.resources.samplers:
             blueprints = {name: Blueprint.of(algorithm) for name, algorithm in self.selection.best.items()}
             frozen = {name: weights_of(policy) for name, policy in policies.items() if name not in spec.model_names}
-            setup = SamplerSetup(spec.seed, length, count)
             limits = spec.resources.samplers, spec.resources.sampler_timeout
             return SamplerPool(self._ray, blueprints, frozen, spec.env, setup, *limits)
         pinned = self.placement.device == "cuda" and not self.placement.remote_learners
-        setup = SamplerSetup(spec.seed, length, count, 0, True, self._lag + 1, pinned, self.placement.acting_device)
+        setup = replace(setup, slots=self._lag + 1, pinned=pinned, device=self.placement.acting_device)
         return Sampler(
             policies, spread(make_envs(spec.env, count), spec.env, self.placement.env_processes), setup
         ).speed_up()

@@ -153,3 +153,19 @@ def test_infinite_gradients_move_nothing_and_a_run_of_them_fails_naming_the_upda
     for name in good:
         if "optimizer" in name or "head" in name or "critic" in name:
             assert torch.equal(good[name], after[name]), name
+
+
+@pytest.mark.parametrize("mode", ["eager", "traced"])
+def test_pausing_for_a_target_gives_what_gating_it_in_every_update_gives(mode):
+    settings = {"target_interval": 16, "tau": 0.5, "updates": 23, "learning_starts": 0, "minibatch_size": 2}
+    pausing = build("dqn", "discrete", capacity=100, **settings)
+    gated = copy.deepcopy(pausing)
+    gated.pause_every, first_target = None, copy.deepcopy(pausing.target_head.state_dict())
+    rollout = example_rollout(pausing.policy, 10, 3)
+    rollout.steps["reward"][0] = torch.nan  # Updates that draw these rows are skipped, which delays the target.
+    for algorithm in (pausing, gated):
+        learner = Learner(algorithm, rollout, LearnerSetup(0, 150, mode))
+        learned = [learner.learn(rollout, number, 30 * number, 30 * number + 30) for number in range(4)]
+        assert sum(one.skipped for one in learned) > 4 and sum(one.updates for one in learned) > 48
+    torch.testing.assert_close(pausing.state_dict(), gated.state_dict())
+    assert not any(map(torch.equal, first_target.values(), pausing.target_head.state_dict().values()))

@@ -50,7 +50,7 @@ def test_running_moments_equal_those_of_all_rows():
     rows = 1000 + 50 * torch.randn(101, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     normalizer = Normalizer((2,))
     for part in rows.split([1, 0, 30, 70]):
-        normalizer.update(part)
+        normalizer.update(part, torch.ones(len(part), dtype=torch.bool))
     assert normalizer.count == 101
     torch.testing.assert_close((normalizer.variance, normalizer.mean), torch.var_mean(rows, 0, correction=0))
 
