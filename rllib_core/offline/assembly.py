@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policyline.rllib_core.offline.episodes import Columns, Episodes, take
+from policyline.rllib_core.offline.boundaries import leads_to
+from policyline.rllib_core.offline.episodes import Columns, Episodes, cut, take
 from policyline.rllib_core.offline.keys import hash_rows
 from policyline.rllib_core.offline.mapping import under
 from policyline.rllib_core.offline.problems import LISTED_OF_EACH_KIND, Findings, Problem, Severity
@@ -70,13 +71,8 @@ class Assembly:
 
     def _breaks(self) -> np.ndarray:
         """Rows whose observation is not the one that the row before led to."""
-        breaks = np.zeros(len(self._first), bool)
-        for name in under("next_obs", self._rows):
-            after, before = self._rows[name.removeprefix("next_")][1:], self._rows[name][:-1]
-            before = before.reshape(after.shape)
-            same = after == before if after.dtype.kind == "S" else np.isclose(after, before, 1e-4, 1e-6, True)
-            breaks[1:] |= _any_in_row(~same)
-        return breaks & ~self._first
+        follows = leads_to(cut(self._rows, slice(-1)), cut(self._rows, slice(1, None)))
+        return np.append(False, ~follows) & ~self._first
 
     def _drop_repeats(self) -> None:
         """Leaves out rows that were written twice, as RLlib's recorder and retried uploads do."""

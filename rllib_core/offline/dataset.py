@@ -18,7 +18,7 @@ from policyline.rllib_core.offline.config import DataConfig
 from policyline.rllib_core.offline.engines import Engine, choose_engine
 from policyline.rllib_core.offline.episodes import Episodes
 from policyline.rllib_core.offline.files import Source, find_files
-from policyline.rllib_core.offline.keys import EpisodeKeys, mix
+from policyline.rllib_core.offline.keys import mix, with_keys
 from policyline.rllib_core.offline.mapping import Piece, read_pieces
 from policyline.rllib_core.offline.problems import Findings, Problem
 from policyline.rllib_core.offline.staging import Runs, load_columns, save_columns, scratch_folder
@@ -99,7 +99,7 @@ class Dataset:
     def split(self, share: float) -> tuple["Dataset", "Dataset"]:
         """The episodes to train on, and about `share` of them held out. Either side may be empty.
 
-        An episode's side depends on its id alone, so it stays there as the log grows.
+        An episode's side depends on its key alone, so it stays there as files come and go.
         """
 
         def side(held_out: bool) -> Dataset:
@@ -151,15 +151,13 @@ def scan(config: DataConfig, observation: spaces.Space | None, action: spaces.Sp
         findings.warn("file_ignored", "not read, since it is not named like a log", name)
     engine = choose_engine(config, sum(source.size for source in sources))
     scratch = scratch_folder(config.staging)
-    survey, keys, runs = Survey(config, findings), EpisodeKeys(config.one_step), Runs(Path(scratch.name))
+    survey, runs = Survey(config, findings), Runs(Path(scratch.name))
 
     with engine.running():
         pieces: Any = engine.stream(partial(_read, sources, config, observation, action), len(sources))
         with closing(pieces):
-            for piece in pieces:
-                survey.add(piece)
-                if piece.columns:
-                    runs.add(keys.assign(piece.columns))
+            for rows in with_keys(survey.watch(pieces), config.one_step):
+                runs.add(rows)
         layout = survey.layout()
         if runs.saved or engine.name == "ray":
             runs.spill()
@@ -172,8 +170,8 @@ def scan(config: DataConfig, observation: spaces.Space | None, action: spaces.Sp
         shutil.rmtree(folder)
 
     if dropped := tally.episodes - sum(len(part.keys) for part in parts):
-        rows = tally.rows - sum(int(part.lengths.sum()) for part in parts)
-        findings.warn("unusable", f"errors leave {dropped:,} episodes ({rows:,} rows) unusable")
+        lost = tally.rows - sum(int(part.lengths.sum()) for part in parts)
+        findings.warn("unusable", f"errors leave {dropped:,} episodes ({lost:,} rows) unusable")
     return Dataset(
         observation_space=layout.observation_space,
         action_space=layout.action_space,

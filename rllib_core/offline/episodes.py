@@ -9,7 +9,7 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Episodes:
-    """Whole episodes, ordered by the hash of their ids, each in step order.
+    """Whole episodes, ordered by their keys, each in step order.
 
     `columns` has one row a step: `step` (from 0), the leaves of `obs`, `action` and `next_obs`, `reward`,
     `terminated`, `truncated`, and `action_logp` if it was logged. Episode `i` is rows `offsets[i]` to
@@ -19,7 +19,7 @@ class Episodes:
 
     columns: Columns
     ids: np.ndarray  # [episodes] UTF-8 bytes
-    keys: np.ndarray  # [episodes] uint64, the hash of each id
+    keys: np.ndarray  # [episodes] uint64, the hash of each id, or of the content where the log has none
     offsets: np.ndarray  # [episodes + 1]
 
     def __len__(self) -> int:
@@ -63,6 +63,16 @@ class Episodes:
 def take(columns: Columns, rows: np.ndarray) -> Columns:
     """The numbered rows of every column."""
     return {name: values.take(rows, axis=0) for name, values in columns.items()}
+
+
+def cut(columns: Columns, rows: slice) -> Columns:
+    """A view of some consecutive rows of every column."""
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The row numbers of runs that begin at `starts`, laid end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
 
 
 def concatenate(parts: list[Columns]) -> Columns:

@@ -3,11 +3,16 @@
 The hashes are part of the product's behaviour: changing them moves episodes in and out of the held-out set.
 """
 
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
 import numpy as np
 import pyarrow as pa
 
+from policyline.rllib_core.offline.boundaries import whole_episodes
 from policyline.rllib_core.offline.cells import fixed_width
 from policyline.rllib_core.offline.episodes import Columns
+from policyline.rllib_core.offline.mapping import Piece
 
 BOOKKEEPING = ("row", "file", "key", "episode_id", "step")
 
@@ -48,37 +53,47 @@ def hash_rows(columns: Columns) -> np.ndarray:
     return hashes
 
 
-class EpisodeKeys:
-    """Adds `episode_id` and `key` to rows, which must come in file order."""
+def with_keys(pieces: Iterable[Piece], one_step: bool) -> Iterator[Columns]:
+    """The rows of `pieces`, which must come in file order, with `episode_id` and `key`."""
+    if one_step:
+        yield from _keyed_rows(pieces)
+        return
+    for named, alike in groupby(pieces, lambda piece: "episode_id" in piece.columns):
+        if named:
+            yield from (piece.columns | {"key": hash_text(piece.columns["episode_id"])} for piece in alike)
+        else:
+            yield from _keyed_episodes(alike)
 
-    def __init__(self, one_step: bool) -> None:
-        self._one_step = one_step
-        self._episodes, self._ended, self._step = 0, True, 0
+
+def _keyed_rows(pieces: Iterable[Piece]) -> Iterator[Columns]:
+    contents = _Contents()
+    for piece in pieces:
+        keys = contents.keys(hash_rows(piece.columns))
+        digits = np.frombuffer(keys.astype(">u8").tobytes().hex().encode(), "S16")
+        yield piece.columns | {"key": keys, "episode_id": digits}
+
+
+def _keyed_episodes(pieces: Iterable[Piece]) -> Iterator[Columns]:
+    """Ids count from 0, for messages. Keys come from the content, since deleting a file changes the count."""
+    contents, count = _Contents(), 0
+    for rows in whole_episodes(pieces):
+        first = rows.pop("first")
+        starts, episode = np.flatnonzero(first), np.cumsum(first) - 1
+        position = (np.arange(len(first)) - starts[episode]).astype(np.uint64)
+        keys = contents.keys(np.add.reduceat(mix(hash_rows(rows) ^ mix(position)), starts))
+        ids = fixed_width(pa.array(count + np.arange(len(starts))).cast(pa.string()))
+        count += len(starts)
+        yield rows | {"key": keys[episode], "episode_id": ids[episode]}
+
+
+class _Contents:
+    """Counts the hashes that it has been given."""
+
+    def __init__(self) -> None:
         self._contents, self._counts = np.zeros(0, np.uint64), np.zeros(0, np.int64)
 
-    def assign(self, columns: Columns) -> Columns:
-        if self._one_step:
-            keys = self._by_content(columns)
-            digits = np.frombuffer(keys.astype(">u8").tobytes().hex().encode(), "S16")
-            return columns | {"key": keys, "episode_id": digits}
-        ids = columns["episode_id"] if "episode_id" in columns else self._by_position(columns)
-        return columns | {"key": hash_text(ids), "episode_id": ids}
-
-    def _by_position(self, columns: Columns) -> np.ndarray:
-        """Numbers episodes from 0. One starts after an end flag, or where the step count goes back."""
-        ended = columns["terminated"] | columns["truncated"]
-        starts = np.concatenate([[self._ended], ended[:-1]])
-        if "step" in columns:
-            starts |= np.diff(columns["step"], prepend=self._step) < 0
-            self._step = columns["step"][-1]
-        numbers = self._episodes - 1 + np.cumsum(starts)
-        self._episodes, self._ended = int(numbers[-1]) + 1, bool(ended[-1])
-        labels = pa.array(np.arange(numbers[0], numbers[-1] + 1)).cast(pa.string())
-        return fixed_width(labels).take(numbers - numbers[0])
-
-    def _by_content(self, columns: Columns) -> np.ndarray:
-        """Keys a row by its content and the number of equal rows before it, so row order cannot matter."""
-        hashes = hash_rows(columns)
+    def keys(self, hashes: np.ndarray) -> np.ndarray:
+        """A key from each hash and the number of equal ones before it, so that their order cannot matter."""
         order = np.argsort(hashes)
         contents, starts, counts = np.unique(hashes[order], return_index=True, return_counts=True)
         places = np.searchsorted(self._contents, contents)

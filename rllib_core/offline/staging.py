@@ -35,6 +35,15 @@ def load_columns(folder: Path, mapped: bool = False) -> Columns:
     return {name: np.load(folder / f"{n}.npy", "r" if mapped else None) for n, name in enumerate(names)}
 
 
+def check_size(parts: list[Columns]) -> None:
+    """Refuses rows that must share a partition and are too many for one."""
+    if sum(values.nbytes for part in parts for values in part.values()) > MAX_PARTITION_BYTES:
+        raise InputError(
+            f"an episode is too large: one partition would take over {MAX_PARTITION_BYTES >> 30} GiB. "
+            "Check the episode ids and end flags, or divide the episode"
+        )
+
+
 def scratch_folder(parent: str | None) -> tempfile.TemporaryDirectory[str]:
     """A private folder that goes when its last user does."""
     with reaching("data.staging"):
@@ -75,9 +84,5 @@ class Runs:
         for rows in self.held:
             keys = rows["key"]
             parts.append(rows if count == 1 else take(rows, np.flatnonzero((keys >= low) & (keys <= high))))
-        if sum(values.nbytes for part in parts for values in part.values()) > MAX_PARTITION_BYTES:
-            raise InputError(
-                f"an episode is too large: one partition would take over {MAX_PARTITION_BYTES >> 30} GiB. "
-                "Check the episode ids, or divide the episode"
-            )
+        check_size(parts)
         return concatenate(parts)

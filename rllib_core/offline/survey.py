@@ -1,5 +1,6 @@
 """Settles what only the whole log can show: its spaces, and whether its probabilities can be believed."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,7 @@ class Survey:
 
     def __init__(self, config: DataConfig, findings: Findings) -> None:
         self.rows = 0
-        self.files: dict[str, int] = {}
+        self._files: dict[str, int] = {}
         self._config, self._findings = config, findings
         self._model: Piece | None = None
         self._extents: dict[str, Extent] = {}
@@ -46,17 +47,21 @@ class Survey:
         self._logp_lost: str | None = None
         self._rllib = self._lone_done = self._normalized = False
 
-    def add(self, piece: Piece) -> None:
-        """Notes a piece, and gives it the `file` and `action_logp` columns that all must have."""
+    def watch(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """Hands on the pieces that have rows, with the `file` and `action_logp` columns that all must have."""
+        for piece in pieces:
+            self._policies |= piece.traits.policies
+            if self._config.policy is None and len(self._policies) > 1:
+                raise InputError(f"the log holds several policies, {sorted(self._policies)}; choose with data.policy")
+            if piece.columns:
+                self._add(piece)
+                yield piece
+
+    def _add(self, piece: Piece) -> None:
         traits, columns = piece.traits, piece.columns
-        self._policies |= traits.policies
-        if self._config.policy is None and len(self._policies) > 1:
-            raise InputError(f"the log holds several policies, {sorted(self._policies)}; choose with data.policy")
-        if not columns:
-            return
         rows = len(columns["row"])
         self.rows += rows
-        columns["file"] = np.full(rows, self.files.setdefault(piece.file, len(self.files)), np.int32)
+        columns["file"] = np.full(rows, self._files.setdefault(piece.file, len(self._files)), np.int32)
         if "action_logp" not in columns:
             self._without_logp.append(piece.file)
             columns["action_logp"] = np.full(rows, np.nan, np.float32)
@@ -78,6 +83,7 @@ class Survey:
             if space is not None and self._spaces.setdefault(root, space) != space:
                 raise InputError(f"{piece.file} has the {root} space {space}; others have {self._spaces[root]}")
         if self._model is None:
+            _check_next_obs(piece)
             self._model = Piece(piece.file, {k: v[:1].copy() for k, v in piece.columns.items()}, piece.traits)
         model = self._model
         for name in sorted(model.columns.keys() | piece.columns.keys()):
@@ -120,7 +126,7 @@ class Survey:
         has_logp, deterministic = self._judge_probabilities(action)
         first_step = int(self._extents["step"].low[0] == 1) if "step" in self._extents else 0
         return Layout(
-            observation, action, list(self.files), has_logp, deterministic, first_step, self._rllib,
+            observation, action, list(self._files), has_logp, deterministic, first_step, self._rllib,
             self._lone_done, config.time_limit,
         )  # fmt: skip
 
@@ -182,6 +188,14 @@ class Survey:
         if reason:
             self._findings.warn("probabilities_ignored", f"the logged probabilities are not used: {reason}")
         return reason is None, greedy
+
+
+def _check_next_obs(piece: Piece) -> None:
+    for name in under("next_obs", piece.columns):
+        own = name.removeprefix("next_")
+        after, before = _describe(piece.columns[name]), _describe(piece.columns.get(own))
+        if after != before:
+            raise InputError(f"{name} is {after} in {piece.file}, but {own} is {before}")
 
 
 def _describe(values: np.ndarray | None) -> str:

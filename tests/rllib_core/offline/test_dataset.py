@@ -95,6 +95,57 @@ def test_without_ids_file_order_is_step_order_across_files(tmp_path):
     assert episode(dataset, "2")["reward"].tolist() == [row["reward"] for row in rows[7:]]
 
 
+def test_without_ids_an_unfinished_episode_does_not_join_the_next_file(tmp_path):
+    rows = without(steps([3, 4]), "episode_id", "step")
+    save(rows[:2], tmp_path / "a.csv")
+    save(rows[3:], tmp_path / "b.csv")
+    dataset = load(tmp_path)
+    assert [(p.kind, p.episode, p.row) for p in dataset.problems] == [("unfinished", "0", 3)]
+    assert [len(episode(dataset, name)["reward"]) for name in "01"] == [2, 4]
+
+
+def test_without_ids_steps_or_next_obs_a_file_must_end_with_its_episode(tmp_path):
+    rows = without(steps([3, 4]), "episode_id", "step", "next_obs")
+    save(rows[:3], tmp_path / "a.csv")
+    save(rows[3:6], tmp_path / "b.csv")
+    assert load(tmp_path).episodes == 2
+    save(rows[:2], tmp_path / "a.csv")
+    with pytest.raises(InputError, match=r"a.csv stops in the middle of an episode.*b.csv goes on.*row 3"):
+        load(tmp_path)
+
+
+def test_a_next_obs_unlike_obs_is_refused(tmp_path):
+    rows = [row | {"next_obs": [0.0] * 3} for row in without(steps([4]), "episode_id", "step")]
+    save(rows[:2], tmp_path / "a.csv")
+    save(rows[2:], tmp_path / "b.csv")
+    with pytest.raises(InputError, match=r"next_obs is 3 numbers in \S+a.csv, but obs is 2 numbers"):
+        load(tmp_path)
+
+
+def test_without_ids_deleting_old_files_moves_no_episode_across_the_split(tmp_path):
+    # Every episode opens with the same row, as in a game with one starting position.
+    rows = steps([3] * 200)
+    rows = without([rows[0] if row["step"] == 0 else row for row in rows], "episode_id", "step")
+    oldest = save(rows[:93], tmp_path / "a.parquet")
+    save(rows[93:302], tmp_path / "b.csv")
+    save(rows[302:], tmp_path / "c.jsonl")
+
+    def held_out(path):
+        return set(load(path).split(0.3)[1].read(0).returns())
+
+    before = held_out(tmp_path)
+    oldest.unlink()
+    assert 40 < len(before) < 80
+    assert held_out(tmp_path) == {total for total in before if total > 93 / 2}
+    assert held_out(save(rows, tmp_path / "whole.parquet")) == before
+
+
+def test_equal_episodes_without_ids_stay_apart_and_land_on_both_sides(tmp_path):
+    dataset = load(save(without(steps([2]), "episode_id") * 100, tmp_path / "log.csv"))
+    assert (dataset.episodes, dataset.problems) == (100, [])
+    assert 15 < dataset.split(0.3)[1].episodes < 45
+
+
 def test_an_episode_keeps_its_side_of_the_split_as_the_log_grows(tmp_path):
     rows = steps([1] * 1000)
     train, held_out = load(save(rows, tmp_path / "all.parquet")).split(0.2)
