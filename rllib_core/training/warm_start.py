@@ -21,7 +21,8 @@ def check_same_spaces(fresh: Algorithm, saved: Algorithm) -> None:
     if not same_spaces(fresh, saved):
         raise InputError(
             f"start_from has spaces {saved.policy.observation_space} and {saved.policy.action_space}, unlike this run; "
-            "use start_from: scratch"
+            "use start_from: scratch. Spaces inferred from logs change with the logs: data.observation_space and "
+            "data.action_space hold them still"
         )
 
 
