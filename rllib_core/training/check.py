@@ -73,6 +73,8 @@ def check_spec(spec: Spec) -> None:
         check_unseen(spec.evaluation.data, spec.data)
     subjects = build_subjects(spec)
     if spec.evaluation.data:
+        # The estimators bring in SciPy, which training alone has no need of.
+        from policyline.rllib_core.evaluation.logs import held_out_logs
+
         for name in spec.model_names:
-            policy = subjects.algorithms[name].policy
-            open_dataset(spec.evaluation.data, policy.observation_space, policy.action_space)
+            held_out_logs(None, spec.evaluation, subjects.algorithms[name].policy, name if spec.policies else None)
