@@ -1,4 +1,4 @@
-"""Fixed features for fitted Q evaluation: a soft partition of the logged points into cells."""
+"""A soft partition of logged points into cells."""
 
 from dataclasses import dataclass, replace
 from typing import Self

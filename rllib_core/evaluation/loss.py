@@ -10,7 +10,6 @@ from torch import Tensor
 from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.evaluation.config import EvaluationConfig
-from policyline.rllib_core.evaluation.survey import chunks
 from policyline.rllib_core.learning.held_out import row_losses
 from policyline.rllib_core.offline.dataset import Dataset
 from policyline.rllib_core.offline.episodes import Episodes
@@ -40,7 +39,7 @@ def mean_loss(algorithm: Algorithm, dataset: Dataset, config: EvaluationConfig) 
 def _sum(episodes: Episodes, algorithm: Algorithm, losses_of: RowLosses, device: str) -> float:
     algorithm.to(device)
     total = 0.0
-    for part in chunks(episodes):
+    for part in episodes.chunks():
         arrays = part.columns | {"first": part.first}
         losses = losses_of(algorithm, {name: torch.tensor(x, device=device) for name, x in arrays.items()})
         if not isinstance(losses, Tensor) or losses.shape != (part.rows,):

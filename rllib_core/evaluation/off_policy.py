@@ -6,11 +6,12 @@ from functools import partial, reduce
 
 import numpy as np
 
+from policyline.rllib_core.evaluation.features import Features
 from policyline.rllib_core.evaluation.fitted_q import FittedQ, Transitions, strays
 from policyline.rllib_core.evaluation.importance import Tally
 from policyline.rllib_core.evaluation.intervals import Estimate, Resampled, resample_counts
-from policyline.rllib_core.evaluation.survey import Survey, chunks, rank
-from policyline.rllib_core.evaluation.target import Features, Seen, Target
+from policyline.rllib_core.evaluation.survey import Survey, rank
+from policyline.rllib_core.evaluation.target import Seen, Target
 from policyline.rllib_core.offline.dataset import Dataset
 from policyline.rllib_core.offline.episodes import Episodes
 
@@ -71,7 +72,7 @@ def value_on_logs(
         fit = FittedQ.fit(steps, gamma, horizon)
         rest = dataset.map(partial(_tally_rest, features=features, fit=fit, survey=survey.without_sample()))
         tally = sum(filter(None, rest), tally)
-    cut = steps.alive[survey.sample.offsets[1:] - 1] & (survey.sample.lengths < horizon)
+    cut = steps.alive[survey.sample.last_rows] & (survey.sample.lengths < horizon)
     return _with_weights(fitted, tally, counts, float(np.mean(cut * gamma**survey.sample.lengths)))
 
 
@@ -180,7 +181,7 @@ def _tally_rest(episodes: Episodes, features: Features, fit: FittedQ, survey: Su
         return _tally(features.target, seen, steps, fit.row_values(steps), group, survey, fit.gamma, horizon)
 
     rest = episodes.select(rank(episodes) > survey.threshold)
-    return reduce(operator.add, map(tally, chunks(rest))) if len(rest) else None
+    return reduce(operator.add, map(tally, rest.chunks())) if len(rest) else None
 
 
 def _tally(
@@ -196,7 +197,7 @@ def _tally(
     taken, here, after = values
     episodes, counted = seen.episodes, steps.step < horizon
     last = np.zeros(episodes.rows, bool)
-    last[episodes.offsets[1:] - 1] = True
+    last[episodes.last_rows] = True
     # An episode cut off before the horizon has not ended: the fitted value stands in for the rest of it.
     reward = steps.reward + gamma * after * last
     return Tally.of(

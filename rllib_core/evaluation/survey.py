@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,13 +10,11 @@ import numpy as np
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.evaluation.config import MAX_HORIZON
 from policyline.rllib_core.offline.dataset import Dataset
-from policyline.rllib_core.offline.episodes import Episodes, concatenate, take
+from policyline.rllib_core.offline.episodes import Episodes, concatenate, spans, take
 from policyline.rllib_core.offline.keys import mix
 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 128 << 20
-CHUNK_ROWS = 32_768
-CHUNK_BYTES = 16 << 20
 GROUPS = 200
 NEGLIGIBLE = 1e-6
 
@@ -74,18 +71,6 @@ def rank(episodes: Episodes) -> np.ndarray:
     return mix(mix(episodes.keys)) / 2.0**64
 
 
-def chunks(episodes: Episodes) -> Iterator[Episodes]:
-    """Runs of whole episodes, small enough to pass through a network at once."""
-    if not len(episodes):
-        return
-    rows = max(1, min(CHUNK_ROWS, CHUNK_BYTES // _row_bytes(episodes)))
-    _, firsts = np.unique(episodes.offsets[:-1] // rows, return_index=True)
-    for first, last in zip(firsts, [*firsts[1:], len(episodes)], strict=True):
-        offsets = episodes.offsets[first : last + 1]
-        columns = {name: values[offsets[0] : offsets[-1]] for name, values in episodes.columns.items()}
-        yield Episodes(columns, episodes.ids[first:last], episodes.keys[first:last], offsets - offsets[0])
-
-
 @dataclass(frozen=True)
 class _Outline:
     lengths: Counter[int]
@@ -97,14 +82,10 @@ class _Outline:
 
 def _outline(episodes: Episodes) -> _Outline:
     lengths, counts = np.unique(episodes.lengths, return_counts=True)
-    cut = episodes.lengths[~episodes.columns["terminated"][episodes.offsets[1:] - 1]]
+    cut = episodes.lengths[~episodes.columns["terminated"][episodes.last_rows]]
     counted = Counter(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
     extremes = float(episodes.columns["reward"].min()), float(episodes.columns["reward"].max())
-    return _Outline(counted, int(cut.max(initial=0)), float(rank(episodes).min()), _row_bytes(episodes), extremes)
-
-
-def _row_bytes(episodes: Episodes) -> int:
-    return sum(values[:1].nbytes for values in episodes.columns.values())
+    return _Outline(counted, int(cut.max(initial=0)), float(rank(episodes).min()), episodes.row_bytes, extremes)
 
 
 def _sampled(episodes: Episodes, threshold: float) -> Episodes:
@@ -128,6 +109,6 @@ def _in_order_of_content(parts: list[Episodes]) -> Episodes:
     names = [name for root in roots for name in sorted(columns) if name.partition(".")[0] == root]
     order = np.lexsort([*map(digest, names), lengths])
     offsets = np.concatenate([[0], np.cumsum(lengths[order])])
-    rows = np.arange(offsets[-1]) + np.repeat(starts[order] - offsets[:-1], lengths[order])
+    rows = spans(starts[order], lengths[order])
     ids, keys = (np.concatenate([getattr(part, name) for part in parts])[order] for name in ("ids", "keys"))
     return Episodes(take(columns, rows), ids, keys, offsets)

@@ -5,10 +5,11 @@ from pydantic import Field
 from policyline.rllib_core.settings import Settings
 
 OPSETS = range(14, 21)
+DEFAULT_OPSET = 17
 
 
 class ExportConfig(Settings):
     """What a run ships."""
 
-    opset: int = Field(17, ge=OPSETS[0], le=OPSETS[-1], description="The ONNX opset of policy.onnx.")
+    opset: int = Field(DEFAULT_OPSET, ge=OPSETS[0], le=OPSETS[-1], description="The ONNX opset of policy.onnx.")
     clip: bool = Field(True, description="Put a short clip of the policy in the report, if the env renders.")

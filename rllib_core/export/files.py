@@ -12,7 +12,7 @@ import numpy as np
 
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.export import formats
-from policyline.rllib_core.export.config import OPSETS
+from policyline.rllib_core.export.config import DEFAULT_OPSET, OPSETS
 from policyline.rllib_core.export.interface import describe
 from policyline.rllib_core.export.parity import ExportError, Reference
 from policyline.rllib_core.export.probes import made_up, probes
@@ -38,7 +38,7 @@ def export(
     policy: Policy,
     folder: str | Path,
     episodes: Mapping[str, np.ndarray] | None = None,
-    opset: int = 17,
+    opset: int = DEFAULT_OPSET,
     files: Sequence[str] = FILES,
 ) -> Export:
     """Writes `files`, `interface.json` and `samples.npz` to `folder`, or raises and writes none of them.

@@ -1,10 +1,14 @@
 """Whole episodes as flat columns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 Columns = dict[str, np.ndarray]
+
+CHUNK_ROWS = 32_768
+CHUNK_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,18 @@ class Episodes:
         return self.columns["step"] == 0
 
     @property
+    def last_rows(self) -> np.ndarray:
+        """The number of each episode's last row."""
+        return self.offsets[1:] - 1
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(values[:1].nbytes for values in self.columns.values())
+
+    @property
     def unfinished(self) -> np.ndarray:
         """True for each episode whose log stops before it ended."""
-        last = self.offsets[1:] - 1
+        last = self.last_rows
         return ~(self.columns["terminated"][last] | self.columns["truncated"][last])
 
     def returns(self, gamma: float = 1.0) -> np.ndarray:
@@ -58,6 +71,17 @@ class Episodes:
         rows = np.flatnonzero(np.repeat(wanted, self.lengths))
         offsets = np.concatenate([[0], np.cumsum(self.lengths[wanted])])
         return Episodes(take(self.columns, rows), self.ids[wanted], self.keys[wanted], offsets)
+
+    def chunks(self) -> Iterator["Episodes"]:
+        """Runs of whole episodes, small enough to pass through a network at once."""
+        if not len(self):
+            return
+        rows = max(1, min(CHUNK_ROWS, CHUNK_BYTES // self.row_bytes))
+        _, firsts = np.unique(self.offsets[:-1] // rows, return_index=True)
+        for first, last in zip(firsts, [*firsts[1:], len(self)], strict=True):
+            offsets = self.offsets[first : last + 1]
+            columns = cut(self.columns, slice(offsets[0], offsets[-1]))
+            yield Episodes(columns, self.ids[first:last], self.keys[first:last], offsets - offsets[0])
 
 
 def take(columns: Columns, rows: np.ndarray) -> Columns:

@@ -1,6 +1,8 @@
 """What a reader hands on: a bounded run of rows under the file's own column names."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +51,17 @@ class Sheet:
             self.rows = self.rows[wanted]
             for name, cells in self.columns.items():
                 self.columns[name] = cells[wanted] if isinstance(cells, np.ndarray) else cells.filter(wanted)
+
+
+@contextmanager
+def decoding(place: str) -> Iterator[None]:
+    """Turns a malformed record into an error that says where it is."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{place}: the record has no {error}") from error
+    except (ValueError, TypeError, IndexError, AttributeError, zlib.error) as error:
+        raise InputError(f"{place}: {error}") from error
 
 
 def arrow_columns(table: pa.Table | pa.RecordBatch) -> dict[str, Cells]:

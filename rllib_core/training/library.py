@@ -16,21 +16,21 @@ from policyline.rllib_core.algorithms.blueprint import AnyAlgorithm, Blueprint
 from policyline.rllib_core.algorithms.saved import load_policy, save_policy
 from policyline.rllib_core.batch.rows import SampleBatch, episode_starts
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.export.files import export
+from policyline.rllib_core.export.config import DEFAULT_OPSET
+from policyline.rllib_core.export.files import Export, export
 from policyline.rllib_core.learning.held_out import as_rollout
 from policyline.rllib_core.learning.manual import ManualLearner, Result
 from policyline.rllib_core.learning.tracing import Mode
 from policyline.rllib_core.ops.conversion import to_arrays, to_tensors
 from policyline.rllib_core.ops.seeding import stream
 from policyline.rllib_core.policy.networks import NetworkConfig
-from policyline.rllib_core.policy.spaces import Leaf, nest
+from policyline.rllib_core.policy.spaces import nest
 from policyline.rllib_core.settings import Settings
+from policyline.rllib_core.training.inputs import Arrays, as_batch, as_state, check_fit, flatten
 from policyline.rllib_core.training.spec_file import validated
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-Arrays = dict[str, np.ndarray]
-_ONE_A_ROW = ("reward", "terminated", "truncated", "action_logp")
 
 
 class _Options(Settings):
@@ -102,27 +102,27 @@ class TrainablePolicy:
     @_locked
     def compute_actions(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
         """Actions, next memory (or None) and extras for a batch of observations, nested as their space is."""
-        return self._unpack(self._act(self._columns(_flatten(self.policy.obs_leaves, obs)), state, explore))
+        return self._unpack(self._act(as_batch(self.policy, flatten(self.policy.obs_leaves, obs)), state, explore))
 
     @_locked
     def compute_single_action(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
         """`compute_actions` without the batch axis."""
-        batch = {name: value[None] for name, value in _flatten(self.policy.obs_leaves, obs).items()}
-        outputs = self._act(self._columns(batch), None if state is None else [state], explore)
+        batch = {name: value[None] for name, value in flatten(self.policy.obs_leaves, obs).items()}
+        outputs = self._act(as_batch(self.policy, batch), None if state is None else [state], explore)
         return self._unpack({name: value[0] for name, value in outputs.items()})
 
     @_locked
     def compute_log_likelihoods(self, actions: Any, obs: Any, state: Any = None) -> np.ndarray:
         """The log-probability that exploring gives to each action, in the environment's units."""
         policy = self.policy
-        columns = self._columns(_flatten(policy.obs_leaves, obs) | _flatten(policy.action_leaves, actions))
-        parameters = policy.parameterize(policy.advance(columns, self._state(state, columns.rows))[0], columns)
+        columns = as_batch(self.policy, flatten(policy.obs_leaves, obs) | flatten(policy.action_leaves, actions))
+        parameters = policy.parameterize(policy.advance(columns, as_state(policy, state, columns.rows))[0], columns)
         return to_arrays(policy.log_prob(parameters, columns))
 
     @_locked
     def postprocess_trajectory(self, batch: Mapping[str, Any], update_statistics: bool = True) -> Arrays:
         """Steps in order, of one episode or several, with what the loss needs added: advantages, discounts."""
-        rows = self._columns(batch)
+        rows = as_batch(self.policy, batch)
         needed = [leaf.name for leaf in self.policy.obs_leaves + self.policy.action_leaves]
         needed += [f"next_{leaf.name}" for leaf in self.policy.obs_leaves] + ["reward", "terminated", "truncated"]
         if missing := [name for name in needed if name not in rows]:
@@ -139,12 +139,12 @@ class TrainablePolicy:
     @_locked
     def learn_on_batch(self, batch: Mapping[str, Any]) -> Result:
         """One update on all the rows of a postprocessed batch."""
-        return self._learner.learn(self._columns(batch), self.timestep, self.total_steps)
+        return self._learner.learn(as_batch(self.policy, batch), self.timestep, self.total_steps)
 
     @_locked
     def compute_gradients(self, batch: Mapping[str, Any]) -> tuple[Arrays, dict[str, float]]:
         """Each parameter's unclipped gradient, by name, and the losses' statistics. No parameter moves."""
-        gradients, stats = self._learner.gradients(self._columns(batch), self.timestep, self.total_steps)
+        gradients, stats = self._learner.gradients(as_batch(self.policy, batch), self.timestep, self.total_steps)
         return to_arrays(gradients), stats
 
     @_locked
@@ -155,7 +155,7 @@ class TrainablePolicy:
     @_locked
     def load_batch_into_buffer(self, batch: Mapping[str, Any], buffer_index: int = 0) -> int:
         """Copies a postprocessed batch to a slot on the device. Gives its rows."""
-        self._slots[buffer_index] = self._columns(batch).map(torch.clone)
+        self._slots[buffer_index] = as_batch(self.policy, batch).map(torch.clone)
         return self._slots[buffer_index].rows
 
     @_locked
@@ -177,7 +177,7 @@ class TrainablePolicy:
 
     @_locked
     def set_weights(self, weights: Mapping[str, Any]) -> None:
-        _check_fit(weights, self.algorithm.state_dict())
+        check_fit(weights, self.algorithm.state_dict())
         self.algorithm.load_state_dict(to_tensors(weights))
 
     @_locked
@@ -188,7 +188,7 @@ class TrainablePolicy:
 
     @_locked
     def set_state(self, state: Mapping[str, Any]) -> None:
-        _check_fit(state, {**self._learner.optimization.state_dict(), "seed": 0, "timestep": 0})
+        check_fit(state, {**self._learner.optimization.state_dict(), "seed": 0, "timestep": 0})
         self._learner.optimization.load_state_dict(to_tensors(state))
         self.seed, self.timestep = int(state["seed"]), int(state["timestep"])
         self._learner.seed = self.seed
@@ -199,14 +199,14 @@ class TrainablePolicy:
         save_policy(self.algorithm, folder)
 
     @_locked
-    def export_model(self, folder: Path | str, opset: int = 17) -> Any:
+    def export_model(self, folder: Path | str, opset: int = DEFAULT_OPSET) -> Export:
         """Writes ONNX, TorchScript and `torch.export` files, each reloaded and compared with this policy."""
         on_cpu = Blueprint.of(self.algorithm).build()
         on_cpu.load_state_dict(self.algorithm.state_dict())
         return export(on_cpu.policy, Path(folder), opset=opset)
 
     def _act(self, obs: SampleBatch, state: Any, explore: bool) -> Arrays:
-        policy, memory, noise = self.policy, self._state(state, obs.rows), None
+        policy, memory, noise = self.policy, as_state(self.policy, state, obs.rows), None
         if explore:
             policy.exploration.advance(self.timestep, self.total_steps)
             noise = to_tensors(policy.draw_noise(stream(self.seed, "act", self.timestep), obs.rows), policy.device)
@@ -216,62 +216,3 @@ class TrainablePolicy:
     def _unpack(self, outputs: Arrays) -> tuple[Any, Any, Arrays]:
         action = {leaf.name: outputs.pop(leaf.name) for leaf in self.policy.action_leaves}
         return nest(self.policy.action_space, action, "action"), outputs.pop("state", None), outputs
-
-    def _columns(self, batch: Mapping[str, Any]) -> SampleBatch:
-        leaves = {leaf.name: leaf for leaf in self.policy.obs_leaves + self.policy.action_leaves}
-        arrays = {}
-        for name, value in to_arrays(dict(batch)).items():
-            array = np.asarray(value)
-            if leaf := leaves.get(name.removeprefix("next_")):
-                if array.ndim == 0 or array.shape[1:] != leaf.shape:
-                    raise InputError(f"{name} has shape {array.shape}, but needs a batch axis and then {leaf.shape}")
-                array = _checked(name, array, leaf)
-            elif name in ("episode_id", "agent_id"):
-                array = np.unique(array, return_inverse=True)[1]
-            elif name in _ONE_A_ROW and array.ndim != 1:
-                raise InputError(f"{name} has shape {array.shape}, but needs one value for each of the rows")
-            if array.dtype.kind in "biuf" and array.ndim:
-                arrays[name] = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
-        if len({len(array) for array in arrays.values()}) != 1 or not len(next(iter(arrays.values()))):
-            raise InputError(
-                f"columns need the same, non-zero number of rows: { {k: len(v) for k, v in arrays.items()} }"
-            )
-        return SampleBatch(to_tensors(arrays, self.policy.device))
-
-    def _state(self, state: Any, rows: int) -> Tensor | None:
-        if not self.policy.memory:
-            return None
-        array = np.zeros((rows, self.policy.state_size), np.float32) if state is None else np.asarray(state, np.float32)
-        if array.shape != (rows, self.policy.state_size):
-            raise InputError(f"state has shape {array.shape}, not {(rows, self.policy.state_size)}")
-        return to_tensors(array, self.policy.device)
-
-
-def _flatten(leaves: list[Leaf], value: Any) -> Arrays:
-    arrays = {}
-    for leaf in leaves:
-        try:
-            arrays[leaf.name] = np.asarray(leaf.pick(value))
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise InputError(f"the input has no {leaf.name} that fits {leaf.space}: {error!r}") from error
-    return arrays
-
-
-def _checked(name: str, array: np.ndarray, leaf: Leaf) -> np.ndarray:
-    """One bad value would give a wrong action without a sign of it, or stay in a normaliser for good."""
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers")
-    converted = array.astype(leaf.dtype, copy=False)
-    if not leaf.continuous:
-        low, high = leaf.bounds
-        choices = leaf.name.startswith("action") or not isinstance(leaf.space, spaces.Box)
-        if (converted != array).any() or (choices and ((array < low) | (array > high)).any()):
-            raise InputError(f"{name} has a value outside {leaf.space}")
-    return converted
-
-
-def _check_fit(given: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    """Checking first means that a refusal leaves the policy as it was."""
-    for name in sorted({*given, *own}):
-        if name not in given or name not in own or np.shape(given[name]) != np.shape(own[name]):
-            raise InputError(f"these values do not fit this algorithm and network: {name} differs")

@@ -18,8 +18,7 @@ from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.offline.cells import as_numbers
 from policyline.rllib_core.offline.files import Source, natural_order
 from policyline.rllib_core.offline.readers.parquet import without_extensions
-from policyline.rllib_core.offline.readers.rllib import decoding
-from policyline.rllib_core.offline.sheet import Sheet, Traits, arrow_columns
+from policyline.rllib_core.offline.sheet import Sheet, Traits, arrow_columns, decoding
 from policyline.rllib_core.policy.spaces import leaves, space_from_json
 
 COLUMNS = {"observations", "actions", "rewards", "terminations", "truncations"}

@@ -15,7 +15,7 @@ from policyline.rllib_core.offline.cells import as_numbers
 from policyline.rllib_core.offline.config import DataConfig
 from policyline.rllib_core.offline.names import may_be_used
 from policyline.rllib_core.offline.readers import rllib
-from policyline.rllib_core.offline.sheet import SHEET_BYTES, Sheet, Traits, arrow_columns
+from policyline.rllib_core.offline.sheet import SHEET_BYTES, Sheet, Traits, arrow_columns, decoding
 from policyline.rllib_core.policy.spaces import space_from_json
 
 METADATA_KEY = b"policyline"
@@ -45,7 +45,7 @@ def read_parquet(name: str, file: pq.ParquetFile, config: DataConfig) -> Iterato
     stored = file.metadata.metadata or {}
     header = file.schema_arrow.names
     used = [column for column in header if column in rllib.EXTRAS_IN_PARQUET or may_be_used(column, config)]
-    with rllib.decoding(f"{name}, metadata"):
+    with decoding(f"{name}, metadata"):
         traits, shapes = _traits(stored), _tensor_shapes(stored, used)
 
     start = 1
@@ -61,7 +61,7 @@ def read_parquet(name: str, file: pq.ParquetFile, config: DataConfig) -> Iterato
             sheet = Sheet(name, arrow_columns(batch), rows, Traits(**vars(traits)), unread)
             for column, shape in shapes.items():
                 values = as_numbers(sheet, column, None)
-                with rllib.decoding(f"{name}, {column}"):
+                with decoding(f"{name}, {column}"):
                     sheet.columns[column] = values.reshape(len(rows), *shape)
             yield sheet
 

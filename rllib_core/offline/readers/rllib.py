@@ -4,7 +4,6 @@ import base64
 import io
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
@@ -19,7 +18,7 @@ from policyline.rllib_core.offline.config import DataConfig
 from policyline.rllib_core.offline.episodes import Columns, concatenate
 from policyline.rllib_core.offline.names import may_be_used
 from policyline.rllib_core.offline.readers.packed import PREFIX, plain_array, unpack
-from policyline.rllib_core.offline.sheet import Sheet, Traits, python_columns
+from policyline.rllib_core.offline.sheet import Sheet, Traits, decoding, python_columns
 
 BATCH_TYPES = ("SampleBatch", "MultiAgentBatch")
 EXTRAS = (
@@ -35,17 +34,6 @@ EXTRAS = (
 EXTRAS_IN_PARQUET = (*EXTRAS, "policy_batches", "item")
 
 Fragment = tuple[int, Columns, Traits]
-
-
-@contextmanager
-def decoding(place: str) -> Iterator[None]:
-    """Turns a malformed record into an error that says where it is."""
-    try:
-        yield
-    except KeyError as error:
-        raise InputError(f"{place}: the record has no {error}") from error
-    except (ValueError, TypeError, IndexError, AttributeError, zlib.error) as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def tidy(sheet: Sheet, config: DataConfig) -> Sheet:

@@ -12,10 +12,10 @@ from policyline.rllib_core.algorithms.bc import BC
 from policyline.rllib_core.algorithms.blueprint import Blueprint, parse_algorithm
 from policyline.rllib_core.algorithms.saved import load_policy, save_policy
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.evaluation import survey
 from policyline.rllib_core.evaluation.config import EvaluationConfig
 from policyline.rllib_core.evaluation.logs import evaluate_on_logs
 from policyline.rllib_core.offline import dataset as datasets
+from policyline.rllib_core.offline import episodes as episodes_module
 from policyline.rllib_core.policy.networks import NetworkConfig
 
 MDP = Mdp.random(horizon=8, stop=0.3)
@@ -73,7 +73,7 @@ def dataset(tmp_path):
 
 
 def test_the_loss_is_the_mean_over_rows_and_not_over_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "CHUNK_ROWS", 4)
+    monkeypatch.setattr(episodes_module, "CHUNK_ROWS", 4)
     log = logged([[(0, 0, 1, 0.5)] * 4, [(0, 0, 1, 0.5)] * 4, [(0, 0, 11, 0.5)] * 2])
     found = evaluate_on_logs(build(), dataset_of(log, tmp_path, build().policy), EvaluationConfig(loss="mine:reward"))
     assert (found.loss, found.rows, found.episodes) == (3, 10, 3)
@@ -101,7 +101,7 @@ def test_no_row_is_lost_or_repeated_however_the_log_is_divided(dataset, tmp_path
     algorithms = [build("ppo", memory="gru"), *map(build, kinds)]
     expected = [loss(algorithm, dataset) for algorithm in algorithms]
     monkeypatch.setattr(datasets, "PARTITION_BYTES", 10_000)
-    monkeypatch.setattr(survey, "CHUNK_ROWS", 37)
+    monkeypatch.setattr(episodes_module, "CHUNK_ROWS", 37)
     divided = dataset_of(LOG, tmp_path / "log", build().policy, engine=engine)
     assert divided.partitions == 3
     with divided.engine_running():

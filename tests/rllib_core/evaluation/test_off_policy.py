@@ -12,6 +12,7 @@ from policyline.rllib_core.evaluation import survey
 from policyline.rllib_core.evaluation.config import EvaluationConfig
 from policyline.rllib_core.evaluation.logs import evaluate_on_logs
 from policyline.rllib_core.offline import dataset as datasets
+from policyline.rllib_core.offline import episodes as episodes_module
 from policyline.rllib_core.offline.config import DataConfig
 from policyline.rllib_core.offline.dataset import open_dataset
 from policyline.rllib_core.policy.networks import NetworkConfig
@@ -115,7 +116,7 @@ def test_results_do_not_depend_on_order_files_partitions_chunks_or_engine(tmp_pa
     policy, log = table_policy(mdp.favouring([0, 1, 0, 1, 1], 0.5)), mdp.log(mdp.uniform(), 300, seed=0)
     expected = evaluate(policy, dataset_of(log, tmp_path / "sorted", policy))
     monkeypatch.setattr(datasets, "PARTITION_BYTES", 20_000)
-    monkeypatch.setattr(survey, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(episodes_module, "CHUNK_ROWS", 100)
     config = DataConfig(path=scattered(log, tmp_path / "scattered"), **settings)
     dataset = open_dataset(config, policy.observation_space, policy.action_space)
     assert dataset.partitions > 2
