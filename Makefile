@@ -23,7 +23,7 @@ lint: .venv/.development
 	PYTHONPATH=infra/typing $(BIN)/lint-imports
 
 benchmark: .venv/.development
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/run.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,29 +1,58 @@
-"""Greedy returns of example specs over seeds 0 to 2, which tuning did not use: `quality.py acrobot hopper …`."""
+"""Greedy returns of the example specs over seeds 0 to 2, which tuning did not use."""
 
-import statistics
-import sys
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from statistics import median
+
+from launch import HERE
+from samples import number, table
 
 from policyline.rllib_core import Trainer, load_spec
 from policyline.rllib_core.sampling.episodes import play
 
-ROOT = Path(__file__).resolve().parents[1]
-EPISODES, EVALUATION_SEED = 100, 1234
+EPISODES, EVALUATION_SEED, SEEDS = 100, 1234, range(3)
+EXAMPLES = {
+    "acrobot": -73.5,
+    "lunar_lander": 242,
+    "pendulum": -172,
+    "half_cheetah": 5819,
+    "hopper": 2410,
+    "acrobot_dqn": -76.6,
+    "pendulum_sac": -157,
+    "cartpole": None,
+    "cartpole_dqn": None,
+    "cartpole_memory": None,
+    "catch": None,
+}
+"""Each with the return that the RL Baselines3 Zoo publishes for one run of that algorithm at that budget."""
 
 
-def final_return(example, seed, overrides=()):
+def _spec(example, overrides=()):
+    return load_spec(HERE.parent / f"examples/{example}.yaml", overrides)
+
+
+def final_return(example, seed, overrides=(), cache=None):
     """What the run would ship, on episodes that neither training nor validation saw."""
-    spec = load_spec(ROOT / f"examples/{example}.yaml", [f"seed={seed}", *overrides])
-    with Trainer(spec, ROOT / ".policyline/cache") as trainer:
+    spec = _spec(example, [f"seed={seed}", "resources.threads=1", "resources.env_processes=0", *overrides])
+    with Trainer(spec, cache) as trainer:
         policy = trainer.run()["default"].policy
-    return play({"default": policy}, spec.env, EPISODES, EVALUATION_SEED + seed)["default"].returns().mean()
+    return float(play({"default": policy}, spec.env, EPISODES, EVALUATION_SEED + seed)["default"].returns().mean())
 
 
-if __name__ == "__main__":
-    overrides = [argument for argument in sys.argv[1:] if "=" in argument]
-    for example in (argument for argument in sys.argv[1:] if "=" not in argument):
-        returns = [final_return(example, seed, overrides) for seed in range(3)]
-        print(
-            f"| {example} | {statistics.median(returns):,.2f} | {', '.join(f'{one:,.2f}' for one in returns)} |",
-            flush=True,
-        )
+def measure(scratch, passes, *names):
+    """Nothing is timed, so each core trains one seed."""
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        jobs = {
+            name: [pool.submit(final_return, name, seed, (), scratch / "home/cache") for seed in SEEDS]
+            for name in names or EXAMPLES
+        }
+        return {name: [job.result() for job in own] for name, own in jobs.items()}
+
+
+def render(results):
+    rows = []
+    for name, zoo in ((name, zoo) for name, zoo in EXAMPLES.items() if name in results):
+        spec, returns = _spec(name), results[name]
+        task = [f"`{name}`", spec.algorithm.kind.upper(), f"{spec.total_steps:,}"]
+        rows.append([*task, number(median(returns)), "; ".join(map(number, returns)), number(zoo) if zoo else ""])
+    return table(["Example", "Algorithm", "Steps", "Median", "Seeds 0, 1, 2", "SB3 Zoo"], rows)

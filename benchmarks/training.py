@@ -1,94 +1,76 @@
-"""Env steps/s of `policyline train` beside the peers, in interleaved runs on this machine.
+"""Steady-state training through `policyline train`, beside the peers.
 
-The first pass runs every peer at one thread and at all cores. Later passes repeat policyline and the fastest peer.
+The first pass runs every peer at one thread and on all cores. Later passes repeat policyline and the fastest.
 """
 
-import argparse
 import json
 import os
-import statistics
-import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
+from statistics import median
 
-from peer_venvs import run_json, run_peer
+from launch import HERE, run_peer, train
+from limits import limits
+from plots import ratio_bars
+from samples import OURS, number, ratio, spread, table
 from workloads import WORKLOADS
 
-PEER_SECONDS = 4
+PEER_SECONDS = 3
 
 
-def train(spec, home):
-    """Steps over the whole time in rounds: Prefect's tasks, metric logging and checkpoints included."""
-    # The peers do not evaluate while they train.
-    evaluation = {"validations": 0, "episodes": 2, "recorded_episodes": 0}
-    path = home / "spec.yaml"
-    path.write_text(json.dumps(spec | {"evaluation": evaluation, "export": {"clip": False}}))
-    result = run_json(
-        [Path(sys.executable).with_name("policyline"), "train", path, "--json"], POLICYLINE_HOME=str(home)
-    )
-    return result | {"steps_per_second": result["steps"] / result["seconds"]["rounds"]}
+def _speed(runs):
+    return median(run["rate"] for run in runs)
 
 
-def ours(name, home):
-    return train(WORKLOADS[name]["spec"] | {"name": f"workload-{name}"}, home)
-
-
-def theirs(name, peer, threads):
-    family, script = ("rllib", "rllib_ppo.py") if peer == "rllib" else ("sb3", "sb3_family.py")
-    return run_peer(family, script, peer, json.dumps(WORKLOADS[name]["spec"]), threads, PEER_SECONDS)
-
-
-def median(runs, key="steps_per_second"):
-    return statistics.median(run[key] for run in runs)
-
-
-def measure(name, home, passes, peers):
+def _compare(workload, home, passes):
     runs = defaultdict(list)
-    rivals = [(peer, threads) for peer in peers for threads in sorted({1, os.cpu_count()})]
+    # Starting RLlib is slow, and it is never the fastest where others compete, so it tries both counts in one run.
+    rivals = [(peer, n) for peer in workload.peers for n in {os.cpu_count(), os.cpu_count() if peer == "RLlib" else 1}]
     for _ in range(passes):
-        runs["policyline", 0].append(ours(name, home))
-        for rival in rivals:
-            runs[rival].append(theirs(name, *rival))
-        rivals = [max(rivals, key=lambda rival: median(runs[rival]))]
-    best = {}
-    for (who, _), own in sorted(runs.items(), key=lambda item: (len(item[1]), median(item[1]))):
-        best[who] = own
-    return best
+        runs[OURS, 0].append(train(workload.spec, home))
+        for peer, threads in rivals:
+            script = "rllib_training" if peer == "RLlib" else "sb3_training"
+            runs[peer, threads].append(run_peer(script, peer, json.dumps(workload.spec), threads, PEER_SECONDS))
+        rivals = [max(rivals, key=lambda rival: _speed(runs[rival]))]
+    ranked = sorted(runs.items(), key=lambda item: (len(item[1]), _speed(item[1])))
+    return {who: {key: [run[key] for run in own] for key in ("rate", "megabytes")} for (who, _), own in ranked}
 
 
-def cell(runs):
-    rates = [run["steps_per_second"] for run in runs]
-    return f"{median(runs):,.0f}" + (f" ({min(rates):,.0f}–{max(rates):,.0f})" if len(runs) > 1 else "")
+def measure(scratch, passes, *names):
+    return {
+        name: {
+            "runs": _compare(WORKLOADS[name], scratch / "home", passes),
+            **limits({"folder": str(HERE), **WORKLOADS[name].spec}),
+        }
+        for name in names or WORKLOADS
+    }
 
 
-def row(name, results):
-    own = results["policyline"]
-    peers = {who: runs for who, runs in results.items() if who != "policyline"}
-    fastest = max(peers.values(), key=median)
-    cells = [name, cell(own), "; ".join(f"{who} {cell(runs)}" for who, runs in peers.items())]
-    cells += [f"{median(own) / median(fastest):.2f}×"]
-    cells += [f"{median(own) / median(peers['rllib']):.1f}×" if "rllib" in peers else ""]
-    cells += [f"{median(own, 'peak_megabytes') / median(fastest, 'peak_megabytes'):.2f}×"]
-    return "| " + " | ".join(cells) + " |"
+def _contenders(result):
+    """Ours, the peers, and the name of the fastest."""
+    peers = {who: runs for who, runs in result["runs"].items() if who != OURS}
+    return result["runs"][OURS], peers, max(peers, key=lambda who: median(peers[who]["rate"]))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--passes", type=int, default=3)
-    parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
-    parser.add_argument("--home", type=Path, help="keeps the compile cache between calls")
-    options = parser.parse_args()
-    print("| Workload | policyline | Peers | Over the fastest | Over RLlib | Peak memory over the fastest's |")
-    print("|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        home = options.home or Path(scratch)
-        home.mkdir(exist_ok=True)
-        for name in options.workloads:
-            peers = [peer for peer in WORKLOADS[name]["peers"] if peer not in options.without]
-            print(row(name, measure(name, home, options.passes, peers)), flush=True)
+def render(results):
+    speeds, bounds = [], []
+    for name in (name for name in WORKLOADS if name in results):
+        ours, peers, fastest = _contenders(results[name])
+        rate, env, floor = median(ours["rate"]), results[name]["env"], results[name]["floor"]
+        rates = {who: runs["rate"] for who, runs in peers.items()}
+        others = "; ".join(f"{who} {spread(own) if len(own) > 1 else number(*own)}" for who, own in rates.items())
+        leads = [ratio(rate / median(rates[who])) if who in rates else "" for who in (fastest, "RLlib")]
+        speeds.append([name, spread(ours["rate"]), others, *leads])
+        own, theirs = median(ours["megabytes"]), median(peers[fastest]["megabytes"])
+        memory = f"{number(own)} MB, {ratio(own / theirs)} {fastest}'s"
+        bounds.append([name, WORKLOADS[name].description, number(env), f"{number(floor)} ({rate / floor:.0%})", memory])
+    first = table(["Workload", "policyline, steps/s", "Peers", "Over the fastest", "Over RLlib"], speeds)
+    header = ["Workload", "Envs × rollout; updates; network", "Env alone", "Floor (our share)", "Peak memory"]
+    return f"{first}\n\n{table(header, bounds)}"
 
 
-if __name__ == "__main__":
-    main()
+def plot(results):
+    bars = {}
+    for name in (name for name in WORKLOADS if name in results):
+        ours, peers, fastest = _contenders(results[name])
+        bars[f"{name} over {fastest}"] = [rate / median(peers[fastest]["rate"]) for rate in ours["rate"]]
+    return ratio_bars(bars, "Steps a second, as a multiple of the fastest peer's (median and range)")

@@ -1,4 +1,4 @@
-"""Updates/s of d3rlpy on random logs: `d3rlpy_updates.py KIND THREADS`."""
+"""Seconds for an update of d3rlpy on random logs, at the better of one thread and all: `d3rlpy_updates.py CORES`."""
 
 import json
 import sys
@@ -8,28 +8,36 @@ import d3rlpy
 import numpy as np
 import torch
 
-kind, rows, updates = sys.argv[1], 100_000, 600
-torch.set_num_threads(int(sys.argv[2]))
-rng = np.random.default_rng(0)
-actions = rng.uniform(-1, 1, (rows, 1)).astype("f") if kind == "iql" else rng.integers(2, size=rows)
-logs = d3rlpy.dataset.MDPDataset(
-    rng.standard_normal((rows, 4), "f"), actions, rng.random(rows), np.arange(rows) % 100 == 99
-)
-mlp = d3rlpy.models.VectorEncoderFactory([64, 64])
-config = {
-    "bc": d3rlpy.algos.DiscreteBCConfig(batch_size=256, encoder_factory=mlp),
-    "cql": d3rlpy.algos.DiscreteCQLConfig(batch_size=256, encoder_factory=mlp),
-    "iql": d3rlpy.algos.IQLConfig(
-        batch_size=256, actor_encoder_factory=mlp, critic_encoder_factory=mlp, value_encoder_factory=mlp
-    ),
-}[kind]
-marks = []
-config.create().fit(
-    logs,
-    2 * updates,
-    updates,
-    logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
-    show_progress=False,
-    epoch_callback=lambda *_: marks.append(time.perf_counter()),
-)
-print("\n" + json.dumps({"updates_per_second": updates / (marks[1] - marks[0])}))
+ROWS, UPDATES = 100_000, 60
+
+
+def seconds(kind, width, threads):
+    torch.set_num_threads(threads)
+    rng = np.random.default_rng(0)
+    actions = rng.uniform(-1, 1, (ROWS, 1)).astype("f") if kind == "iql" else rng.integers(2, size=ROWS)
+    logs = d3rlpy.dataset.MDPDataset(
+        rng.standard_normal((ROWS, 4), "f"), actions, rng.random(ROWS), np.arange(ROWS) % 100 == 99
+    )
+    mlp = d3rlpy.models.VectorEncoderFactory([width, width])
+    config = {
+        "bc": d3rlpy.algos.DiscreteBCConfig(batch_size=256, encoder_factory=mlp),
+        "cql": d3rlpy.algos.DiscreteCQLConfig(batch_size=256, encoder_factory=mlp),
+        "iql": d3rlpy.algos.IQLConfig(
+            batch_size=256, actor_encoder_factory=mlp, critic_encoder_factory=mlp, value_encoder_factory=mlp
+        ),
+    }[kind]
+    marks = []
+    config.create().fit(
+        logs,
+        2 * UPDATES,
+        UPDATES,
+        logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
+        show_progress=False,
+        epoch_callback=lambda *_: marks.append(time.perf_counter()),
+    )
+    return (marks[1] - marks[0]) / UPDATES
+
+
+counts = {1, int(sys.argv[1])}
+cases = [(kind, width) for kind in ("bc", "cql", "iql") for width in (64, 256)]
+print("\n" + json.dumps({f"{kind} {width}": min(seconds(kind, width, n) for n in counts) for kind, width in cases}))

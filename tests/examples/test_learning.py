@@ -1,8 +1,8 @@
-import runpy
 import statistics
 from pathlib import Path
 
 import pytest
+from quality import final_return
 
 from policyline.rllib_core import Trainer, load_spec
 from policyline.rllib_core.offline.writer import write_episodes
@@ -11,7 +11,6 @@ from policyline.rllib_core.sampling.episodes import play
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-final_return = runpy.run_path(ROOT / "benchmarks/quality.py")["final_return"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Rows/s of RLlib's offline loss evaluation of a BC policy: `rllib_offline.py PARQUET ROWS`.
+"""Seconds for RLlib's offline loss evaluation of a BC policy: `rllib_loss.py PARQUET ROWS`.
 
 RLlib reads and converts the files while it builds, so the first pass is timed from there. The second is from memory.
 """
@@ -28,9 +28,8 @@ algorithm = (
     .rl_module(model_config={"fcnet_hiddens": [64, 64]})
     .build_algo()
 )
-rates = []
-for _ in range(2):
+seconds = {}
+for name in ("first", "second"):
     algorithm.evaluate_offline()
-    rates.append(BATCH * BATCHES / (time.perf_counter() - began))
-    began = time.perf_counter()
-print(json.dumps({"rows_per_second": rates[0], "from_memory": rates[1]}))
+    seconds[name], began = time.perf_counter() - began, time.perf_counter()
+print(json.dumps(seconds))
