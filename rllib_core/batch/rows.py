@@ -6,7 +6,6 @@ The names are those of logged data: `obs` or `obs.<key>`, `action`, `reward`, `n
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -62,10 +61,6 @@ class SampleBatch(dict[str, Tensor]):
     def following(self) -> "SampleBatch":
         """The `next_obs` columns under the names of `obs`, as a policy takes them."""
         return SampleBatch({name.removeprefix("next_"): column for name, column in self.under("next_obs").items()})
-
-    def split_by_episode(self) -> list["SampleBatch"]:
-        starts = [0, *(self["first"][1:].nonzero()[:, 0] + 1).tolist(), self.rows]
-        return [self.take(slice(start, stop)) for start, stop in pairwise(starts)]
 
     def in_chunks(self, compute: Callable[["SampleBatch"], Columns], device: torch.device) -> "SampleBatch":
         """`compute` on `device`, a bounded number of rows at a time. The results come back beside the rows."""

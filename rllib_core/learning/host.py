@@ -10,9 +10,10 @@ from torch import Tensor
 from policyline.rllib_core.algorithms.blueprint import Blueprint
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.batch.rows import SampleBatch
-from policyline.rllib_core.learning.learner import Learned, Learner, LearnerSetup
+from policyline.rllib_core.learning.learner import Learner, LearnerSetup
 from policyline.rllib_core.learning.loader import Loader
 from policyline.rllib_core.learning.ranks import Ranks
+from policyline.rllib_core.learning.results import Learned
 from policyline.rllib_core.ops.conversion import copy_tensors, light
 from policyline.rllib_core.storage import prefixed, section
 

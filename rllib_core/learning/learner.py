@@ -1,7 +1,6 @@
 """One policy's learning, an iteration at a time."""
 
-from dataclasses import dataclass, field
-from itertools import compress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +11,15 @@ from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.algorithms.config import ReplayConfig
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.batch.rows import SampleBatch
-from policyline.rllib_core.errors import TrainingError
 from policyline.rllib_core.learning.feeds import EpochFeed, Plan, ReplayFeed
 from policyline.rllib_core.learning.optimization import Optimization
 from policyline.rllib_core.learning.ranks import Ranks
+from policyline.rllib_core.learning.results import Learned, SkipGuard, summarize
 from policyline.rllib_core.learning.step import Step
 from policyline.rllib_core.learning.tracing import Mode
 from policyline.rllib_core.ops.seeding import Streams, seeded_torch, stream
 from policyline.rllib_core.storage import prefixed, section
 
-MOST_SKIPS = 10
-"""Non-finite updates in a row at which training fails."""
 _WINDOW_BYTES = {"cpu": 32 << 20, "cuda": 1 << 30}
 """The minibatches that are gathered at once. A GPU stands idle between windows, so it gets few."""
 
@@ -35,15 +32,6 @@ class LearnerSetup:
     cache: Path | None = None
     device_bytes: int = 1 << 62
     """What batches and replay may take on the device."""
-
-
-@dataclass
-class Learned:
-    """An iteration's results: counts, and each statistic's mean over the updates that were applied."""
-
-    updates: int = 0
-    skipped: int = 0
-    stats: dict[str, float] = field(default_factory=dict)
 
 
 def shard(plan: Plan, start: int, stop: int, ranks: Ranks) -> SampleBatch:
@@ -63,48 +51,6 @@ def add_noise(plan: Plan, algorithm: Algorithm, rng: np.random.Generator) -> Pla
         noise = rng.standard_normal((*plan.index.shape, algorithm.noise_width), np.float32)
         plan.whole["noise"] = torch.from_numpy(noise).to(plan.whole["weight"].dtype)
     return plan
-
-
-def summarize(logs: dict[str, np.ndarray], optimization: Optimization) -> Learned:
-    """Merges the logs of `Step.run`. One phase's statistics keep their names; several get the phase's prefix."""
-    phases = [phase.name for phase in optimization.phases]
-    # On the few numbers of an iteration, lists are several times cheaper than arrays.
-    lists = {key: values.tolist() for key, values in logs.items() if key != "td_error"}
-    skipped = sum(map(any, zip(*(lists[f"{phase}/skipped"] for phase in phases), strict=True)))
-    learned = Learned(int(sum(lists[f"{phases[0]}/applied"])), skipped)
-    for key, values in lists.items():
-        *rank, phase, name = key.split("/")
-        if name not in ("share", "applied", "skipped") and any(applied := lists[f"{phase}/applied"]):
-            share = sum(compress(lists["/".join([*rank, phase, "share"])], applied))
-            label = "/".join([*rank, f"{phase}_{name}" if len(phases) > 1 else name])
-            learned.stats[label] = sum(compress(values, applied)) / share if share else float("nan")
-    if len(phases) > 1 and f"{phases[0]}_loss" in learned.stats:
-        learned.stats["loss"] = sum(learned.stats.get(f"{phase}_loss", 0.0) for phase in phases)
-    return learned
-
-
-class SkipGuard:
-    """Fails a run of non-finite updates."""
-
-    def __init__(self) -> None:
-        self.run = 0
-
-    def check(self, logs: dict[str, np.ndarray], learned: Learned, optimization: Optimization) -> None:
-        if learned.updates and not learned.skipped:
-            self.run = 0
-            return
-        skipped = {phase.name: logs[f"{phase.name}/skipped"] > 0 for phase in optimization.phases}
-        failed = np.any(list(skipped.values()), 0)
-        good = np.flatnonzero(~failed & (logs[f"{optimization.phases[0].name}/applied"] > 0))
-        self.run = int(failed[good[-1] :].sum()) if len(good) else self.run + int(failed.sum())
-        if self.run >= MOST_SKIPS and failed.any():
-            last = np.flatnonzero(failed)[-1]
-            phase = next(name for name, flags in skipped.items() if flags[last])
-            bad = [key for key, log in logs.items() if key.startswith(f"{phase}/") and not np.isfinite(log[last])]
-            raise TrainingError(
-                f"{self.run} updates in a row after update {int(optimization.updates)} were not finite "
-                f"({', '.join(bad)}); check the loss, the scale of the rewards and the learning rate"
-            )
 
 
 class Learner:

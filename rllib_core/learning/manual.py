@@ -13,9 +13,10 @@ from policyline.rllib_core.batch.rows import SampleBatch
 from policyline.rllib_core.batch.sequences import sequences
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.learning.feeds import plan_rows
-from policyline.rllib_core.learning.learner import SkipGuard, add_noise, shard, summarize
+from policyline.rllib_core.learning.learner import add_noise, shard
 from policyline.rllib_core.learning.optimization import Gradient, Optimization
 from policyline.rllib_core.learning.ranks import Ranks
+from policyline.rllib_core.learning.results import SkipGuard, summarize
 from policyline.rllib_core.learning.step import Step
 from policyline.rllib_core.learning.tracing import Mode
 from policyline.rllib_core.ops.seeding import seeded_torch, stream

@@ -70,7 +70,6 @@ class SamplerPool:
         self.ray, self.blueprints, self.env, self.setup, self.timeout = ray, blueprints, env, setup, timeout
         self.frozen = frozen
         self.aborted = threading.Event()
-        self.replaced = 0
         self._shares = list(pairwise(env.num_envs * number // size for number in range(size + 1)))
         self.actors: dict[int, Any] = {}
         self._starting: dict[int, Any] = {}
@@ -106,7 +105,6 @@ class SamplerPool:
                 first, stop = self._shares[number]
                 message = f"sampler {number} (envs {first} to {stop - 1}) {problem}"
                 self._launch(number)
-                self.replaced += 1
                 if attempt == _MOST_REPLACEMENTS:
                     raise EnvError(f"{message}, as did its replacements")
                 logger.warning("Replacing %s", message)

@@ -1,7 +1,7 @@
 """Hooks for the user's own code to watch a run."""
 
 from policyline.rllib_core.batch.rollout import Rollout
-from policyline.rllib_core.learning.learner import Learned
+from policyline.rllib_core.learning.results import Learned
 
 
 class Callbacks:

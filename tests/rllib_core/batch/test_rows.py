@@ -16,8 +16,7 @@ def log(obs, next_obs, ends):
 def test_episode_and_agent_ids_are_compared_apart():
     batch = log([0] * 4, [0] * 4, [0, 0, 1, 0])
     batch.update(episode_id=tensor([1, 0, 0, 0]), agent_id=tensor([0, 1, 1, 1]))
-    batch["first"] = episode_starts(batch)
-    assert [episode.rows for episode in batch.split_by_episode()] == [1, 2, 1]
+    assert episode_starts(batch).tolist() == [True, True, False, True]
     assert batch.take(slice(0, 0)).rows == 0
 
 

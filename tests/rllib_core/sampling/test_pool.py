@@ -54,30 +54,29 @@ class TestFaults:
         evaluated = play(policies, pool.env, 6, 1, record=True)["default"].columns["obs"]
         assert len(torch.cat([starts, torch.from_numpy(evaluated)]).unique(dim=0)) == 6 + len(evaluated)
 
-    def test_a_slow_env_is_waited_for(self, troubled):
-        pool, folder, sample = troubled
+    def test_a_slow_env_is_waited_for(self, troubled, caplog):
+        _, folder, sample = troubled
         (folder / "stall").touch()
-        before = pool.replaced
-        assert (sample().steps, pool.replaced) == (ITERATION_STEPS, before)
+        assert sample().steps == ITERATION_STEPS
+        assert "Replacing" not in caplog.text
 
     @pytest.mark.parametrize(
         ("fault", "reason"), [("die", "died"), ("hang", "gave nothing for 10 s"), ("raise", "the simulator hung up")]
     )
     def test_a_lost_sampler_is_replaced_and_the_batch_is_whole(self, ray, troubled, caplog, fault, reason):
         pool, folder, sample = troubled
-        before, replaced = processes_of(ray, pool.actors.values()), pool.replaced
+        before = processes_of(ray, pool.actors.values())
         (folder / fault).touch()
-        assert (sample().steps, pool.replaced) == (ITERATION_STEPS, replaced + 1)
-        assert "Replacing sampler" in caplog.text and reason in caplog.text
+        assert sample().steps == ITERATION_STEPS
+        assert caplog.text.count("Replacing sampler") == 1 and reason in caplog.text
         eventually(lambda: len(alive(before)) == 1, 30)
 
-    def test_bad_values_are_named_and_not_retried(self, troubled):
-        pool, folder, sample = troubled
+    def test_bad_values_are_named_and_not_retried(self, troubled, caplog):
+        _, folder, sample = troubled
         (folder / "nan").touch()
-        before = pool.replaced
         with pytest.raises(TrainingError, match=r"env \d at its step \d+: reward is not finite"):
             sample()
-        assert pool.replaced == before
+        assert "Replacing" not in caplog.text
 
 
 def test_an_env_that_keeps_failing_is_named(tmp_path):

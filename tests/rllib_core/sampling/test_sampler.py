@@ -3,12 +3,16 @@ from functools import partial
 import gymnasium
 import pytest
 import torch
+from contract import build
 from counters import Counter
 from gymnasium.vector import AutoresetMode
 
 from policyline.rllib_core.algorithms.blueprint import Blueprint, parse_algorithm
 from policyline.rllib_core.errors import TrainingError
 from policyline.rllib_core.policy.networks import NetworkConfig
+from policyline.rllib_core.sampling.actor import weights_of
+from policyline.rllib_core.sampling.config import EnvConfig
+from policyline.rllib_core.sampling.factory import make_envs
 from policyline.rllib_core.sampling.plain import PlainEnvs
 from policyline.rllib_core.sampling.sampler import Sampler, SamplerSetup
 from policyline.rllib_core.sampling.vector import VectorEnvs
@@ -72,3 +76,19 @@ def test_a_nan_is_named_by_env_step_and_field(mode, field, length):
     batches = sampling(mode, [{}, {}, {"length": length, "spoil": field, "at": 137}], 32)[1]
     with pytest.raises(TrainingError, match=f"env 2 at its step 137: {field} is not finite"):
         list(batches)
+
+
+@pytest.mark.parametrize("log_probs", [True, False])
+@pytest.mark.parametrize("length", [2, 20])
+def test_onnxruntime_samples_what_torch_does_with_weights_that_come_later(length, log_probs, caplog):
+    policy, later = (build("ppo", "mixed", "gru", seed=seed).policy for seed in (0, 1))
+    config = EnvConfig(id="contract:SpaceEnv", kwargs={"space": "mixed"})
+    steps = []
+    for prepare in (lambda sampler: sampler, Sampler.speed_up):
+        setup = SamplerSetup(0, length, 3, log_probs=log_probs)
+        sampler = prepare(Sampler({"default": policy}, make_envs(config, 3), setup))
+        sampler.reset(0)
+        steps.append(sampler.sample(0, {"default": weights_of(later)}).rollouts["default"][0].steps)
+    assert "torch" not in caplog.text and sampler.recorders["default"].actor.run.func.__name__ == "run_with_iobinding"
+    assert ("action_logp" in steps[1]) == log_probs
+    torch.testing.assert_close(*steps, rtol=1e-3, atol=1e-3)
