@@ -1,5 +1,6 @@
 """The train flow: spec in, registered policy out."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ SpecSource = Annotated[
     dict[str, Any] | Path | None,
     BeforeValidator(lambda spec: spec.model_dump(mode="json") if isinstance(spec, Spec) else spec),
 ]
+
+logger = logging.getLogger(__name__)
 
 
 @pipeline
@@ -76,6 +79,7 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
 
     with Trainer(spec, home("cache"), on_metrics=run.log_metrics) as trainer:
         seconds["startup"] = time.perf_counter() - started
+        logger.info("Preparing the update. A first compile can take half a minute")
         prepare(trainer, run, parents)
         if plan.resumes:  # Only now that the trainer has accepted whatever changed.
             record_settings(run.id, spec.model_dump(mode="json"), plan.overrides)
@@ -85,11 +89,14 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
         seconds.update(trainer.seconds)
     checkpoint = run.flush()
 
+    logger.info("Exporting and checking the files")
     with _timed(seconds, "export"):
         exports = {policy: export_policy(spec, run.id, checkpoint, policy) for policy in spec.model_names}
+    logger.info("Evaluating")
     with _timed(seconds, "evaluate"):
         scores = evaluate_logs(spec, run.id, checkpoint) if has_held_out_logs(spec) else {}
         scores |= evaluate_rollouts(spec, run.id, checkpoint) if spec.env else {}
+    logger.info("Registering, and applying the promotion rule")
     with _timed(seconds, "register"):
         versions = {
             policy: register_policy(spec, run.id, policy, export.model_uri, parents.get(policy))
@@ -124,4 +131,4 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
 def _timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
-    seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - started
+    seconds[stage] = time.perf_counter() - started

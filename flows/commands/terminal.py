@@ -1,4 +1,4 @@
-"""What every command shares: start-up, warnings, and printing its result."""
+"""What every command shares: start-up, messages, and printing its result."""
 
 import gc
 import json
@@ -14,12 +14,17 @@ import typer
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-class _Warnings(logging.Handler):
-    """Shows warnings. Errors are left out: the one that ends the command is printed once, by `main`."""
+class _Messages(logging.Handler):
+    """Shows warnings and, to a person at a terminal, what the flow is doing.
+
+    Errors are left out: the one that ends the command is printed once, by `main`.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING:
             print(f"warning: {record.getMessage()}", file=sys.stderr)
+        elif record.levelno == logging.INFO and record.name.startswith("policyline.flows.") and sys.stderr.isatty():
+            print(record.getMessage(), file=sys.stderr)
 
 
 @contextmanager
@@ -31,7 +36,7 @@ def working() -> Iterator[None]:
     prepare_process()
     # Imports make millions of objects and no garbage, and collecting at the usual rate doubles their time.
     gc.set_threshold(200_000, 20, 100)
-    logging.getLogger("policyline").addHandler(_Warnings())
+    logging.getLogger("policyline").addHandler(_Messages())
     # By descriptor, because simulators print from C too.
     sys.stdout.flush()
     standard_output = os.dup(1)

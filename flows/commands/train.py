@@ -1,5 +1,6 @@
 """`policyline train`."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,8 @@ import typer
 from policyline.flows.commands.terminal import Json, show, working
 
 LIMITS = {"sample": "sampling", "load": "loading", "learn": "learning", "all_reduce": "the learners' all-reduce"}
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -25,6 +28,7 @@ def train(
         spec = None
     path = Path(spec).expanduser().absolute() if spec else None
     with working():
+        logger.info("Starting up")
         if path and not resume:
             from policyline.rllib_core.training.spec_file import load_spec
 

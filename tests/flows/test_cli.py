@@ -4,7 +4,7 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 import recorded
@@ -44,6 +44,22 @@ def test_json_is_all_that_standard_output_holds(policyline, tmp_path, name):
     assert "limited by the learners' all-reduce" in summary
     assert not re.search(r"\b(wait|rounds|all_reduce) \d", summary)
     assert summary.endswith("UIs:\n  policyline up")
+
+
+@pytest.mark.slow
+def test_a_terminal_is_told_each_stage(prefect_server, tmp_path, name):
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "policyline.flows.cli", "train", online_spec(tmp_path, name, rounds=1), "--json"]
+    environment = os.environ | prefect_server.client_settings
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=terminal) as process:
+        os.close(terminal)
+        shown = b""
+        with os.fdopen(screen, "rb", buffering=0) as output, suppress(OSError):  # Linux ends a terminal with an error.
+            while chunk := output.read(4096):
+                shown += chunk
+        assert json.load(process.stdout)["steps"] == ROUND_STEPS
+    print(shown.decode())
+    assert re.search(rb"(?s)^Starting up.*Preparing.*100%.*Exporting.*Evaluating.*Registering", shown)
 
 
 @pytest.mark.parametrize(
