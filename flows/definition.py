@@ -1,6 +1,7 @@
-"""What every flow has in common: called with no Prefect server configured, it uses the embedded one."""
+"""What every flow has in common: its Prefect server, its refusal of credentials, and how it fails or stops."""
 
 import functools
+import inspect
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import prefect.settings
-from prefect import Flow, State
+from prefect import Flow, State, get_client
 from prefect.client.schemas import FlowRun
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
@@ -17,6 +18,8 @@ from prefect.exceptions import CancelledRun
 from prefect.states import Cancelled
 
 from policyline.flows import embedded
+from policyline.flows.credentials import refuse_in_parameters
+from policyline.rllib_core.errors import InputError
 from policyline.tasks.home import home
 
 P = ParamSpec("P")
@@ -36,8 +39,6 @@ def _is_no_interruption(record: logging.LogRecord) -> bool:
 # Under a runner, Prefect logs a run that has cancelled itself as an unexpected exception, with a traceback.
 for _logger in ("prefect.flow_runs", "prefect.engine"):
     logging.getLogger(_logger).addFilter(_is_no_interruption)
-# Prefect copies this logger's records to the run's log in its UI.
-logging.getLogger("policyline").setLevel(logging.INFO)
 
 
 @contextmanager
@@ -60,6 +61,7 @@ def prefect_server() -> Iterator[None]:
 
 class PipelineFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        refuse_in_parameters(dict(zip(inspect.signature(self.fn).parameters, args, strict=False)) | kwargs)
         with prefect_server():
             try:
                 return super().__call__(*args, **kwargs)
@@ -86,11 +88,22 @@ def _announce_failure(flow: Flow[..., Any], flow_run: FlowRun, state: State) -> 
     announce("failed", flow_run, state.message)
 
 
+def _erase_credentials(flow_run: FlowRun) -> None:
+    """A run made through Prefect's form or API has had its parameters stored before any code of ours runs."""
+    try:
+        refuse_in_parameters(flow_run.parameters)
+    except InputError:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, parameters={})
+        raise
+
+
 def pipeline(function: Callable[P, R]) -> Flow[P, R]:
     """Makes a Prefect flow, named after the function."""
 
     @functools.wraps(function)
     def body(*args: P.args, **kwargs: P.kwargs) -> Any:
+        _erase_credentials(current_flow_run())
         if CODE_VARIABLE in os.environ:
             from policyline.tasks.tracking.code import fetch_code
 

@@ -96,8 +96,10 @@ def make_plan(
         overrides += ["start_from=champion"] if spec.start_from is None else []
         spec = _read(source, overrides)
 
-    refuse_credentials(spec.model_dump(mode="json"))
+    refuse_credentials(spec)
     _check_once(spec.model_dump_json())
+    if flow_run:
+        _check_once.cache_clear()  # By this process's next run, the logs may have changed.
     if not (attempted or resumes):
         starting_points(spec)
     return Plan(spec, overrides, attempted or resumes, is_tick)

@@ -24,7 +24,7 @@ def _load(paths: list[Path]) -> list["Spec"]:
     specs = [load_spec(path, []) for path in paths]
     names = [spec.name for spec in specs]
     for spec in specs:
-        refuse_credentials(spec.model_dump(mode="json"))
+        refuse_credentials(spec)
         if names.count(spec.name) > 1:
             raise InputError(f"two specs are named {spec.name}")
     return specs
@@ -69,6 +69,10 @@ def deploy(
     with working():
         loaded = _load(specs)
         from policyline.flows import deployments
+        from policyline.rllib_core.training.check import build_subjects
 
+        for spec in loaded:
+            # Not the whole of `check_spec`: the GPUs and the logs are the workers', and may be out of reach here.
+            build_subjects(spec.model_copy(update={"data": None}))
         names = [name for spec in loaded for name in deployments.deploy(spec, work_pool)]
     show({"deployments": names, "work_pool": work_pool}, as_json, "\n".join(names))

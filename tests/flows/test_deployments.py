@@ -10,7 +10,7 @@ import pytest
 import recorded
 from prefect import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.exceptions import PrefectHTTPStatusError
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.flow_engine import run_flow
 from prefect.states import Crashed, Running, Scheduled
 from processes import eventually
@@ -65,6 +65,23 @@ def test_the_server_refuses_a_bad_field_before_a_run_exists(client, tmp_path, na
     deployment_id = deployed(online_spec(tmp_path, name))
     with pytest.raises(PrefectHTTPStatusError, match="409"):
         client.create_flow_run_from_deployment(deployment_id, parameters=parameters)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"spec": {"name": "a", "env": {"id": "CartPole-v1", "kwargs": {"password": "hunter2"}}}},
+        {"overrides": ["env.kwargs={token: hunter2}", "env.kwargs={}"]},
+    ],
+)
+def test_prefect_keeps_no_credential_given_in_python_or_in_the_form(client, tmp_path, name, parameters):
+    with pytest.raises(InputError, match="looks like a credential"):
+        flows.train(parameters.get("spec"), overrides=parameters.get("overrides"))
+    run = client.create_flow_run_from_deployment(deployed(online_spec(tmp_path, name)), parameters=parameters)
+    with pytest.raises(InputError, match="looks like a credential"):
+        execute(run)
+    assert recorded.flow_run(run.id).state.is_failed()
+    assert "hunter2" not in client.request("POST", "/flow_runs/filter", json={"sort": "EXPECTED_START_TIME_DESC"}).text
 
 
 def test_of_ten_missed_ticks_only_the_newest_trains(client, tmp_path, name):
@@ -150,6 +167,20 @@ def test_deploy_fills_a_work_pool_and_names_a_missing_one(client, tmp_path, name
     evaluate = client.read_deployment_by_name(f"evaluate/{name}")
     assert (evaluate.work_pool_name, evaluate.parameters) == (name, {"model": f"models:/{name}@champion"})
     assert "POLICYLINE_CODE" in json.dumps(evaluate.job_variables)
+
+
+@pytest.mark.slow
+def test_deploy_refuses_an_unknown_environment_but_leaves_gpus_and_logs_to_the_workers(
+    client, policyline, home, tmp_path, name
+):
+    client.create_work_pool(WorkPoolCreate(name=name, type="process"))
+    theirs = "data: {path: on-the-workers/}, resources: {device: cuda}"
+    (tmp_path / "good.yaml").write_text(f"{{name: {name}, env: CartPole-v1, {theirs}}}")
+    (tmp_path / "bad.yaml").write_text("{name: bad, env: Nowhere-v0}")
+    shared = {"MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
+    assert "Nowhere" in policyline("deploy", "good.yaml", "bad.yaml", "--work-pool", name, status=2, env=shared).stderr
+    with pytest.raises(ObjectNotFound):
+        client.read_deployment_by_name(f"train/{name}")
 
 
 def test_data_that_arrived_before_a_resume_is_still_new_to_the_schedule(client, tmp_path, name):
