@@ -7,8 +7,9 @@ from pydantic import Field
 
 from policyline.flows.definition import pipeline
 from policyline.rllib_core.evaluation.config import MAX_EPISODES
-from policyline.tasks.collect import collect_episodes, inspect_logs
+from policyline.tasks.collect import collect_episodes
 from policyline.tasks.evaluate import evaluate_model
+from policyline.tasks.inspection import inspect_logs
 from policyline.tasks.subject import load_subject
 
 Count = Annotated[int, Field(gt=0, le=MAX_EPISODES)]

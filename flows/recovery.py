@@ -9,9 +9,8 @@ from prefect.client.schemas import StateType
 from prefect.states import AwaitingRetry, Cancelled, Crashed
 
 from policyline.flows.definition import announce, pipeline
-from policyline.tasks.tracking.history import run_of_flow
+from policyline.tasks.tracking.history import mark_failed, run_of_flow
 from policyline.tasks.tracking.slot import close_dead_runs
-from policyline.tasks.tracking.store import client as mlflow_client
 
 MAX_RESUMES = 3
 UNFINISHED = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
@@ -63,5 +62,5 @@ def resume_crashed(name: str, flow_run_id: UUID) -> None:
             announce("resumed", run, message)
             return
     if tracked := run_of_flow(name, str(flow_run_id)):
-        mlflow_client().set_terminated(tracked.info.run_id, "FAILED")
+        mark_failed(tracked)
     announce("failed", run, f"Crashed {crashes} times, and will not be resumed again")

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from policyline.rllib_core.algorithms.base import Algorithm
 from policyline.rllib_core.algorithms.saved import load_policy
+from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.evaluation.logs import compare_on_logs, evaluate_on_logs, held_out_logs
 from policyline.rllib_core.evaluation.preflight import check_loss
 from policyline.rllib_core.evaluation.promotion import Comparison, inconclusive
 from policyline.rllib_core.evaluation.recording import with_loss
 from policyline.rllib_core.evaluation.result import Basis, Evaluation
 from policyline.rllib_core.evaluation.rollouts import compare_in_env, evaluate_in_env
+from policyline.rllib_core.offline.dataset import Dataset
 from policyline.rllib_core.ops.seeding import stream
 from policyline.rllib_core.policy.spaces import space_to_json
 from policyline.rllib_core.training.spec import Spec
@@ -96,9 +98,7 @@ def evaluate_model(subject: Subject, episodes: int | None, explore: bool, seed: 
         with tempfile.TemporaryDirectory() as folder:
             found = with_loss({subject.policy_id: played}, subject.models, subject.env, config, seed + 1, Path(folder))
         return found[subject.policy_id]
-    logged = evaluate_on_logs(
-        subject.models[subject.policy_id], subject.logs or subject.held_out_logs(), config, explore, loss_only
-    )
+    logged = evaluate_on_logs(subject.models[subject.policy_id], _logs_of(subject), config, explore, loss_only)
     logged = logged.model_copy(update={"notes": subject.notes + logged.notes})
     if episodes is None:
         return logged
@@ -106,6 +106,16 @@ def evaluate_model(subject: Subject, episodes: int | None, explore: bool, seed: 
     return logged.model_copy(
         update={"mean_return": played.mean_return, "estimates": logged.estimates | played.estimates}
     )
+
+
+def _logs_of(subject: Subject) -> Dataset:
+    """The logs that the command was given, or else those that the spec keeps for evaluation."""
+    spec, policy_id = subject.spec, subject.policy_id
+    trained_on, one_of = (spec.data, _one_of(spec, policy_id)) if spec else (None, None)
+    logs = subject.logs or held_out_logs(trained_on, subject.evaluation, subject.policies[policy_id], one_of)
+    if logs is None:
+        raise InputError(f"{subject.uri} has nothing to be judged on: give --data, --spec or env.id=ID")
+    return logs
 
 
 def _played(subject: Subject, episodes: int, seed: int, gamma: float, explore: bool) -> Evaluation:

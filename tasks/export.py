@@ -16,10 +16,11 @@ from policyline.rllib_core.algorithms.saved import load_policy
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.export.config import ExportConfig
 from policyline.rllib_core.export.files import EXPLORING, ONNX, TORCHSCRIPT, export
+from policyline.rllib_core.offline.dataset import open_dataset
 from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.sampling.episodes import play
 from policyline.rllib_core.training.spec import Spec
-from policyline.rllib_core.training.spec_file import parse_spec
+from policyline.tasks.arguments import output_folder, spec_for
 from policyline.tasks.stage import stage
 from policyline.tasks.tracking.lineage import lineage, weights_digest
 from policyline.tasks.tracking.model import WEIGHTS_TAG, find_logged, log_model
@@ -64,11 +65,9 @@ def export_policy(spec: Spec, run_id: str, checkpoint_uri: str, policy_id: str) 
 @stage
 def export_files(model: str, out: str, opset: int | None, policy_id: str | None) -> dict[str, Any]:
     """Writes every format of the policy that `model` names to the folder `out`."""
-    folder = Path(out).expanduser().resolve()
-    if not out or any(path.is_file() for path in (folder, *folder.parents)):
-        raise InputError(f"the place to write to must be a folder, not {out!r}")
+    folder = output_folder(out)
     fetched = fetch_policy(model, policy_id)
-    spec = parse_spec(fetched.spec) if fetched.spec else None
+    spec = spec_for(None, fetched)
     policy = load_policy(fetched.folder).policy
     episodes = None
     try:
@@ -87,8 +86,6 @@ def _real_episodes(spec: Spec, fetched: Fetched, policy: Policy) -> Mapping[str,
         played = play(partners | {fetched.policy_id: policy}, spec.env, CHECKED_EPISODES, spec.seed, record=True)
         columns = played[fetched.policy_id].columns
     else:
-        from policyline.rllib_core.offline.dataset import open_dataset
-
         assert spec.data is not None
         columns = open_dataset(spec.data, policy.observation_space, policy.action_space).read(0).columns
     return {**columns, "first": columns["step"] == 0}

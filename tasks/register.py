@@ -31,7 +31,7 @@ class Registration:
 
 
 @stage
-def register_policy(spec: Spec, run_id: str, policy_id: str, model_uri: str, parent: str | None = None) -> Registration:
+def register_policy(spec: Spec, run_id: str, policy_id: str, model_uri: str, parent: str | None) -> Registration:
     """Registers the export at `model_uri` and judges it. It is safe to repeat, however far it got."""
     name = spec.model_names[policy_id]
     version = versions.register(name, model_uri, parent)

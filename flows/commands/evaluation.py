@@ -29,10 +29,9 @@ def evaluate(
     """Judge a policy in its environment or on logs."""
     with working():
         from policyline import flows
-        from policyline.tasks.subject import check_settings
 
-        model = _checked(model, episodes, data, overrides)
-        check_settings(model, spec, data, overrides or [], policy)
+        model = _pinned(model, episodes)
+        _check(model, spec, data, overrides, policy)
         result = flows.evaluate(model, data, episodes, explore, overrides, spec, policy, seed, loss_only)
     show(result, as_json, _describe_evaluation(result))
 
@@ -51,10 +50,9 @@ def collect(
     """Record a policy's episodes as Parquet logs."""
     with working():
         from policyline import flows
-        from policyline.tasks.subject import check_settings
 
-        model = _checked(model, episodes, out, overrides)
-        check_settings(model, spec, None, overrides or [], policy)
+        model = _pinned(model, episodes)
+        _check(model, spec, None, overrides, policy)
         result = flows.collect(model, episodes, out, greedy, overrides, spec, policy, seed)
     summary = f"Added {_size(result)} to {out}, with a mean return of {result['mean_return']:.5g}."
     show(result, as_json, summary)
@@ -69,30 +67,31 @@ def inspect(
     """Check and summarise logged data."""
     with working():
         from policyline import flows
-        from policyline.tasks.subject import check_settings
 
-        _refuse_credentials(path, overrides)
-        check_settings(None, spec, path, overrides or [], None)
+        _check(None, spec, path, overrides, None)
         result = flows.inspect(path, overrides, spec)
         text = _describe_logs(result)
     show(result, as_json, text)
 
 
-def _refuse_credentials(path: str | None, overrides: list[str] | None) -> None:
-    """Prefect stores a flow's parameters."""
-    from policyline.flows.credentials import refuse_credentials
+def _check(
+    model: str | None, spec: str | None, data: str | None, overrides: list[str] | None, policy: str | None
+) -> None:
+    """What is refused here leaves no failed run behind."""
+    from policyline.flows.credentials import refuse_in_parameters
+    from policyline.tasks.arguments import check_settings
 
-    refuse_credentials({"path": path} | dict(override.partition("=")[::2] for override in overrides or []))
+    refuse_in_parameters({"data": data, "overrides": overrides})  # Before a store is asked for that path.
+    check_settings(model, spec, data, overrides or [], policy)
 
 
-def _checked(model: str, episodes: int | None, path: str | None, overrides: list[str] | None) -> str:
-    """The model's fixed URI. What is refused here leaves no failed run behind."""
+def _pinned(model: str, episodes: int | None) -> str:
+    """The model's fixed URI."""
     from policyline.rllib_core.errors import InputError
     from policyline.rllib_core.evaluation.config import MAX_EPISODES
-    from policyline.tasks.subject import UNIFORM
+    from policyline.tasks.arguments import UNIFORM
     from policyline.tasks.tracking.registry import pinned_uri
 
-    _refuse_credentials(path, overrides)
     if episodes is not None and episodes > MAX_EPISODES:
         raise InputError(f"--episodes can be at most {MAX_EPISODES:,}")
     return model if model == UNIFORM else pinned_uri(model)

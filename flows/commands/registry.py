@@ -1,7 +1,6 @@
 """`export`, `status`, `promote` and `rollback`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +13,7 @@ Reason = Annotated[str, typer.Option(help="Why, recorded in the registry.", show
 
 def export(
     model: Annotated[str, typer.Argument(help="A URI such as models:/NAME@champion or runs:/ID, or a folder.")],
-    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write to.")],
     opset: Annotated[int | None, typer.Option(help="The ONNX opset. The default is the spec's.")] = None,
     policy: Annotated[str | None, typer.Option(help="Which of a checkpoint's policies.")] = None,
     as_json: Json = False,
@@ -24,7 +23,7 @@ def export(
         from policyline import flows
         from policyline.tasks.tracking.registry import pinned_uri
 
-        result = flows.export(pinned_uri(model), str(out), opset, policy)
+        result = flows.export(pinned_uri(model), out, opset, policy)
     checked = f"Each agrees with {result['model_uri']}; the largest error is {result['max_error']:.1g}."
     show(result, as_json, "\n".join([*result["files"], checked]))
 

@@ -9,7 +9,7 @@ import numpy as np
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.policy.policy import Policy
-from policyline.rllib_core.policy.spaces import Leaf, leaves
+from policyline.rllib_core.policy.spaces import Categories, Leaf, leaves
 from policyline.rllib_core.sampling.config import EnvConfig
 from policyline.rllib_core.sampling.envs import Arrays, Envs
 from policyline.rllib_core.sampling.factory import make_envs
@@ -90,10 +90,14 @@ def _check_spaces(policies: Mapping[str, Policy], envs: Envs, env: EnvConfig) ->
 
 
 def _fits(ours: Leaf, theirs: Leaf) -> bool:
-    """A space read from logs may lack some choices, and has its float bounds rounded outwards."""
+    """A space read from logs may lack some choices, and has its float bounds rounded outwards by up to a tenth."""
     if (ours.name, ours.shape, ours.continuous) != (theirs.name, theirs.shape, theirs.continuous):
         return False
-    return ours.continuous or bool(((ours.bounds[0] >= theirs.bounds[0]) & (ours.bounds[1] <= theirs.bounds[1])).all())
+    if isinstance(ours.space, Categories):
+        return ours.space == theirs.space
+    low, high = (bound.astype(float) for bound in theirs.bounds)
+    slack = 0.101 * np.maximum(high - low, 1) if ours.continuous else 0
+    return bool(((ours.bounds[0] >= low - slack) & (ours.bounds[1] <= high + slack)).all())
 
 
 def _keep(rollout: Rollout, record: bool) -> Arrays:

@@ -1,18 +1,18 @@
 """What MLflow records about training runs: their settings, and how they relate to Prefect's runs."""
 
 import json
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Param, Run
-from mlflow.exceptions import MlflowException
 
 from policyline.rllib_core.errors import InputError
 from policyline.tasks.tracking.address import ui_url
 from policyline.tasks.tracking.spool import mlflow_key
-from policyline.tasks.tracking.store import client, download, experiment_id, is_missing
+from policyline.tasks.tracking.store import client, download, experiment_id, if_present
 
 FLOW_RUN_TAG = "policyline.flow_run"
 CHANGED_TAG = "policyline.changed."
@@ -20,12 +20,9 @@ MAX_VALUE_LENGTH = 6000  # MLflow's limit.
 
 
 def find_run(run_id: str) -> Run:
-    try:
-        run = client().get_run(run_id)
-    except MlflowException as error:
-        if is_missing(error) or error.error_code == "INVALID_PARAMETER_VALUE":
-            raise InputError(f"there is no run {run_id!r} in MLflow") from error
-        raise
+    run = if_present(client().get_run, run_id) if re.fullmatch(r"[0-9a-f]{32}", run_id) else None
+    if run is None:
+        raise InputError(f"there is no run {run_id!r} in MLflow")
     if FLOW_RUN_TAG not in run.data.tags or run.info.lifecycle_stage == "deleted":
         raise InputError(f"run {run_id} is deleted, or is not a training run")
     return run
@@ -54,6 +51,10 @@ def open_run(name: str, run_id: str | None, run_name: str, tags: Mapping[str, st
     for key, value in tags.items():
         client().set_tag(run_id, key, value)
     return run_id
+
+
+def mark_failed(run: Run) -> None:
+    client().set_terminated(run.info.run_id, "FAILED")
 
 
 def run_url(name: str, run_id: str) -> str | None:

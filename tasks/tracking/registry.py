@@ -6,14 +6,17 @@ import tempfile
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.sampling.config import DEFAULT_POLICY
 from policyline.tasks.tracking.checkpoints import CHECKPOINT_TAG
-from policyline.tasks.tracking.store import client, download, is_missing
+from policyline.tasks.tracking.store import client, download, if_present
+
+T = TypeVar("T")
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 _VERSION_URI = re.compile(r"models:/(?P<name>[^/]+?)(?:@(?P<alias>[\w-]+)|/(?P<version>\d{1,9}|latest))/?")
@@ -46,10 +49,8 @@ def version_uri(name: str, version: str | int) -> str:
 
 def find_model(name: str) -> RegisteredModel | None:
     try:
-        return client().get_registered_model(name)
+        return if_present(client().get_registered_model, name)
     except MlflowException as error:
-        if is_missing(error):
-            return None
         if error.error_code == "INVALID_PARAMETER_VALUE":
             raise InputError(f"{name!r} is not a model's name: {error.message}") from error
         raise
@@ -64,12 +65,7 @@ def require_model(name: str) -> RegisteredModel:
 
 
 def find_version(name: str, version: str | int) -> ModelVersion | None:
-    try:
-        return client().get_model_version(name, str(version))
-    except MlflowException as error:
-        if is_missing(error):
-            return None
-        raise
+    return if_present(client().get_model_version, name, str(version))
 
 
 def require_version(name: str, version: str | int) -> ModelVersion:
@@ -96,13 +92,13 @@ def pinned_uri(model: str) -> str:
     if match := _VERSION_URI.fullmatch(model):
         return version_uri(match["name"], _version_number(match["name"], match["alias"], match["version"]))
     if match := _CHECKPOINT_URI.fullmatch(model):
-        tags = _ask(client().get_run, match["run"], model).data.tags
+        tags = _existing(if_present(client().get_run, match["run"]), model).data.tags
         uri = model.rstrip("/") if match["path"] else tags.get(CHECKPOINT_TAG)
         if uri is None:
             raise InputError(f"run {match['run']} has no checkpoint")
         return uri
     if match := _LOGGED_MODEL_URI.fullmatch(model):
-        return f"models:/{_ask(client().get_logged_model, match['id'], model).model_id}"
+        return f"models:/{_existing(if_present(client().get_logged_model, match['id']), model).model_id}"
     folder = Path(model).expanduser()
     if model and folder.is_dir():
         return str(folder.resolve())
@@ -120,7 +116,9 @@ def fetch_policy(model: str, policy_id: str | None = None, any_id: bool = False)
     else:
         root = download(uri, _fresh_folder()) if uri.startswith("models:/") else Path(uri)
     if (root / "policy.json").exists():
-        return Fetched(root, policy_id or "default", uri)
+        if policy_id not in (None, DEFAULT_POLICY) and not any_id:
+            raise InputError(f"{model} is one policy with no id, so there is no {policy_id!r} to pick")
+        return Fetched(root, DEFAULT_POLICY, uri)
 
     policies = {path.parent.name: path.parent for path in sorted(root.glob("policies/*/policy.json"))}
     if not policies:
@@ -150,13 +148,10 @@ def _version_number(name: str, alias: str | None, version: str | None) -> int:
     return number
 
 
-def _ask(lookup: Any, key: str, model: str) -> Any:
-    try:
-        return lookup(key)
-    except MlflowException as error:
-        if is_missing(error):
-            raise InputError(f"{model} does not exist in this MLflow store") from error
-        raise
+def _existing(found: T | None, model: str) -> T:
+    if found is None:
+        raise InputError(f"{model} does not exist in this MLflow store")
+    return found
 
 
 def _download_checkpoint(run_id: str, path: str) -> Path:

@@ -1,9 +1,11 @@
 """The MLflow store: the server at `MLFLOW_TRACKING_URI`, or a SQLite file in the home folder."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 import mlflow
@@ -12,6 +14,8 @@ from mlflow.exceptions import MlflowException
 
 from policyline.tasks.home import home, migrating
 from policyline.tasks.tracking.address import embedded_uri, tracking_uri
+
+T = TypeVar("T")
 
 
 def client() -> MlflowClient:
@@ -62,6 +66,11 @@ def download(uri: str, folder: Path) -> Path:
     return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
 
 
-def is_missing(error: MlflowException) -> bool:
-    """Whether the store answered that the thing asked for does not exist."""
-    return error.error_code == "RESOURCE_DOES_NOT_EXIST"
+def if_present(lookup: Callable[..., T], *keys: str) -> T | None:
+    """What `lookup` finds, or None if the store answers that it does not exist."""
+    try:
+        return lookup(*keys)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None

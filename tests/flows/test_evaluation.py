@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from linear_cartpole import EXPERT, linear
 
 from policyline import flows
+from policyline.rllib_core.algorithms.bc import BCConfig
+from policyline.rllib_core.algorithms.blueprint import Blueprint
 from policyline.rllib_core.algorithms.saved import save_policy
 from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.policy.networks import NetworkConfig
 
 CARTPOLE = "env.id=CartPole-v1"
 COLUMNS = ["data.columns={obs: region, action: offer, reward: sale, action_prob: chance}", "data.one_step=true"]
@@ -50,6 +54,18 @@ def test_a_model_is_judged_in_the_environment_of_a_spec(tmp_path, expert):
     assert found["loss"] > 0
 
 
+def test_a_policy_from_logs_plays_in_an_environment_whose_actions_cover_its_own(tmp_path):
+    def evaluate(bound):
+        policy = Blueprint(BCConfig(), NetworkConfig(), Box(-8, 8, (3,)), Box(-bound, bound, (1,))).build(0)
+        save_policy(policy, tmp_path / str(bound))
+        overrides = ["env.id=Pendulum-v1", "env.max_episode_steps=5", "evaluation.recorded_episodes=0"]
+        return flows.evaluate(str(tmp_path / str(bound)), episodes=2, overrides=overrides)
+
+    assert evaluate(2.1)["episodes"] == 2
+    with pytest.raises(InputError, match="Pendulum-v1 takes"):
+        evaluate(10)
+
+
 def test_a_model_trained_on_logs_reads_new_ones_as_its_spec_does(name, sales):
     spec = {"name": name, "total_steps": 200, "data": {"path": sales}, "resources": {"mode": "eager"}}
     trained = flows.train(spec, COLUMNS)
@@ -68,7 +84,9 @@ def test_a_model_trained_on_logs_reads_new_ones_as_its_spec_does(name, sales):
         ({"episodes": 5}, "no environment"),
         ({"data": "absent.csv"}, "absent.csv"),
         ({"overrides": ["evaluation.gama=0.9"]}, "did you mean gamma"),
-        ({"overrides": ["env.id=Acrobot-v1"]}, "acts in Discrete"),
+        ({"overrides": ["env.id=Acrobot-v1"]}, "Acrobot-v1 gives"),
+        ({"overrides": [CARTPOLE], "policy": "rde"}, "no 'rde' to pick"),
+        ({"model": "uniform", "overrides": [CARTPOLE], "policy": "rde"}, "not 'rde'"),
         ({"overrides": [CARTPOLE, "evaluation.loss=nowhere:loss"]}, "cannot import"),
     ],
 )

@@ -62,7 +62,7 @@ def test_repeating_export_and_registration_adds_nothing(trained):
     spec, result = load_spec(trained[0]), trained[1]
     before = versions(spec.name)
     exported = export_policy(spec, result["run_id"], result["checkpoint_uri"], "default")
-    again = register_policy(spec, result["run_id"], "default", exported.model_uri)
+    again = register_policy(spec, result["run_id"], "default", exported.model_uri, None)
     assert (again.model_uri, again.verdict, versions(spec.name)) == (result["model_uri"], "promoted", before)
 
 
@@ -81,6 +81,7 @@ def test_export_refuses_what_holds_no_policy_or_cannot_be_written_to(trained, tm
         (str(tmp_path), tmp_path, "holds no policy"),
         (f"runs:/{result['run_id']}/checkpoints/1", tmp_path, "holds no policy"),
         (result["model_uri"], spec, "must be a folder"),
+        (result["model_uri"], "memory://exports", "must be a folder"),
     ]:
         with pytest.raises(InputError, match=message):
             flows.export(model, str(out))
