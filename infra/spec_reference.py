@@ -4,6 +4,7 @@ import json
 import typing
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from policyline.rllib_core.algorithms.blueprint import KINDS
 from policyline.rllib_core.algorithms.config import AlgorithmConfig
@@ -24,13 +25,13 @@ Learning rates, coefficients and `exploration.amount` take a number or a [schedu
 """
 
 
-def section_of(annotation):
+def section_of(annotation: object) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(section_of, typing.get_args(annotation))), None)
 
 
-def default_of(field):
+def default_of(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     value = field.get_default(call_default_factory=True)
@@ -38,19 +39,19 @@ def default_of(field):
     return "" if value in (None, (), {}, []) else "`" + json.dumps(value).replace('"', "") + "`"
 
 
-def table(title, headings, rows):
+def table(title: str, headings: list[str], rows: list[list[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     return f"\n## {title}\n\n" + "".join(
         "| " + " | ".join(line).replace("|TD error|", "TD error") + " |\n" for line in lines
     )
 
 
-def settings(title, fields):
+def settings(title: str, fields: dict[str, FieldInfo]) -> str:
     rows = [[f"`{name}`", default_of(field), field.description or ""] for name, field in fields.items()]
     return table(title, ["Key", "Default", "Meaning"], rows)
 
 
-def algorithms():
+def algorithms() -> str:
     """One row for each setting, with the kinds that have it grouped by their default."""
     fields = {}
     for kind, algorithm in KINDS.items():
@@ -68,7 +69,7 @@ def algorithms():
     return table("algorithm", ["Key", "Kinds and defaults", "Meaning"], rows)
 
 
-def reference():
+def reference() -> str:
     sections = {name: section_of(field.annotation) for name, field in Spec.model_fields.items()}
     page = INTRODUCTION + settings("Top level", {k: v for k, v in Spec.model_fields.items() if not sections[k]})
     for name, model in sections.items():
