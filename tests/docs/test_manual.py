@@ -7,6 +7,9 @@ import pytest
 from policyline.rllib_core.training.spec_file import load_spec
 
 ROOT = Path(__file__).parents[2]
+each_page = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
 
 
 def test_the_spec_reference_is_current():
@@ -14,10 +17,20 @@ def test_the_spec_reference_is_current():
     assert (ROOT / "docs/spec.md").read_text() == reference, "run: python infra/spec_reference.py > docs/spec.md"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@each_page
+def test_the_files_that_a_page_names_exist(page):
+    paths = re.findall(r"\b(?:benchmarks|examples|infra|tests)/[\w/]+\.\w+", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda path: path.stem)
