@@ -99,8 +99,8 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
     logger.info("Registering, and applying the promotion rule")
     with _timed(seconds, "register"):
         versions = {
-            policy: register_policy(spec, run.id, policy, export.model_uri, parents.get(policy))
-            for policy, export in exports.items()
+            policy: register_policy(spec, run.id, policy, uri, parents.get(policy))
+            for policy, uri in exports.items()
         }
     write_report(spec, run.id, checkpoint, list(versions.values()), {stage: seconds[stage] for stage in STAGES})
     run.log_metrics({f"seconds/{stage}": value for stage, value in seconds.items()}, steps)

@@ -5,7 +5,6 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +27,14 @@ from policyline.tasks.tracking.registry import Fetched, fetch_policy
 
 # torch.export would add two seconds to every run, so policy.pt2 is written only on request.
 REGISTERED_FILES = (ONNX, TORCHSCRIPT, EXPLORING)
-MAX_ERROR_TAG = "policyline.max_error"
 CHECKED_EPISODES = 2
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Exported:
-    model_uri: str
-    max_error: float
-
-
 @stage
-def export_policy(spec: Spec, run_id: str, checkpoint_uri: str, policy_id: str) -> Exported:
-    """Logs a checkpoint's policy as an MLflow model if its files pass the parity check. Safe to repeat."""
+def export_policy(spec: Spec, run_id: str, checkpoint_uri: str, policy_id: str) -> str:
+    """Logs a checkpoint's policy as an MLflow model if it passes the parity check. Gives its URI. Safe to repeat."""
     fetched = fetch_policy(checkpoint_uri, policy_id)
     name, weights = spec.model_names[policy_id], weights_digest(fetched.folder)
     logged = find_logged(run_id, name, weights)
@@ -57,9 +49,9 @@ def export_policy(spec: Spec, run_id: str, checkpoint_uri: str, policy_id: str) 
             (contents / "spec.json").write_text(spec.model_dump_json(indent=1), encoding="utf-8")
             (contents / "lineage.json").write_text(json.dumps({"format_version": 1, **facts}, indent=1))
             tags = {f"policyline.{key}": value for key, value in facts.items()}
-            tags |= {WEIGHTS_TAG: weights, MAX_ERROR_TAG: repr(checked.max_error)}
+            tags |= {WEIGHTS_TAG: weights, "policyline.max_error": repr(checked.max_error)}
             logged = log_model(run_id, name, contents, tags)
-    return Exported(f"models:/{logged.model_id}", float(logged.tags[MAX_ERROR_TAG]))
+    return f"models:/{logged.model_id}"
 
 
 @stage

@@ -60,6 +60,11 @@ class DataConfig(Settings):
         "The default is the system's temporary folder.",
     )
 
+    @field_validator("path", "staging", mode="before")
+    @classmethod
+    def _as_text(cls, path: Any) -> Any:
+        return str(path) if isinstance(path, Path) else path
+
     @field_validator("columns")
     @classmethod
     def _schema_names(cls, columns: dict[str, Any]) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def test_repeating_export_and_registration_adds_nothing(trained):
     spec, result = load_spec(trained[0]), trained[1]
     before = versions(spec.name)
     exported = export_policy(spec, result["run_id"], result["checkpoint_uri"], "default")
-    again = register_policy(spec, result["run_id"], "default", exported.model_uri, None)
+    again = register_policy(spec, result["run_id"], "default", exported, None)
     assert (again.model_uri, again.verdict, versions(spec.name)) == (result["model_uri"], "promoted", before)
 
 
