@@ -6,7 +6,7 @@ The files are read directly: Minari's loader may import the environment that a d
 import io
 import json
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -16,10 +16,11 @@ from gymnasium import spaces
 
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.offline.cells import as_numbers
+from policyline.rllib_core.offline.episodes import Columns
 from policyline.rllib_core.offline.files import Source, natural_order
 from policyline.rllib_core.offline.readers.parquet import without_extensions
-from policyline.rllib_core.offline.sheet import Sheet, Traits, arrow_columns, decoding
-from policyline.rllib_core.policy.spaces import leaves, space_from_json
+from policyline.rllib_core.offline.sheet import SHEET_BYTES, Sheet, Traits, arrow_columns, decoding
+from policyline.rllib_core.policy.spaces import Leaf, leaves, space_from_json
 
 COLUMNS = {"observations", "actions", "rewards", "terminations", "truncations"}
 KINDS = {"Box": "box", "Discrete": "discrete", "MultiDiscrete": "multi_discrete"}
@@ -40,19 +41,38 @@ def read_minari(source: Source, table: pa.Table | None = None) -> Iterator[Sheet
         metadata = json.loads(source.system.cat_file(_metadata_path(source)))
         both = [space_from_json(_space(json.loads(metadata[f"{k}_space"]))) for k in ("observation", "action")]
         episodes = _hdf5_episodes(source) if source.path.endswith(".hdf5") else _arrow_episode(source, table)
+        parts = leaves(both[0], "obs"), leaves(both[1], "action")
+        held: dict[str, Columns] = {}
+        size = 0
         for number, fetch, padding in episodes:
-            count = len(fetch(("rewards",))) - padding
-            columns = {name: fetch((name,))[:count] for name in ("rewards", "terminations", "truncations")}
-            columns["episode_id"] = np.full(count, f"{metadata.get('dataset_id', 'episode')}/{number}")
-            columns["step"] = np.arange(count)
-            for leaf in leaves(both[0], "obs"):
-                values = _frames(fetch(("observations", *leaf.path)), leaf.shape)
-                columns[leaf.name], columns[f"next_{leaf.name}"] = values[:count], values[1 : count + 1]
-            for leaf in leaves(both[1], "action"):
-                columns[leaf.name] = _frames(fetch(("actions", *leaf.path))[:count], leaf.shape)
-            if any(len(values) != count for values in columns.values()):
+            columns = held[f"{metadata.get('dataset_id', 'episode')}/{number}"] = _episode(fetch, padding, *parts)
+            if any(len(values) != len(columns["step"]) for values in columns.values()):
                 raise ValueError(f"the arrays of episode {number} differ in length")
-            yield Sheet(source.name, columns, np.arange(1, count + 1), Traits(both[0], both[1]))
+            if (size := size + sum(values.nbytes for values in columns.values())) >= SHEET_BYTES:
+                yield _sheet(source, held, Traits(*both))
+                held, size = {}, 0
+        if held:
+            yield _sheet(source, held, Traits(*both))
+
+
+def _episode(fetch: Fetch, padding: int, obs: list[Leaf], action: list[Leaf]) -> Columns:
+    columns = {name: fetch((name,)) for name in ("rewards", "terminations", "truncations")}
+    count = len(columns["rewards"]) - padding
+    columns = {name: values[:count] for name, values in columns.items()} | {"step": np.arange(count)}
+    for leaf in obs:
+        values = _frames(fetch(("observations", *leaf.path)), leaf.shape)
+        columns[leaf.name], columns[f"next_{leaf.name}"] = values[:count], values[1 : count + 1]
+    for leaf in action:
+        columns[leaf.name] = _frames(fetch(("actions", *leaf.path))[:count], leaf.shape)
+    return columns
+
+
+def _sheet(source: Source, episodes: dict[str, Columns], traits: Traits) -> Sheet:
+    """Many episodes at once, since each sheet has a fixed cost. Rows are numbered within their episode."""
+    each = list(episodes.values())
+    columns = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+    ids = pa.array(list(episodes)).take(np.repeat(np.arange(len(each)), [len(one["step"]) for one in each]))
+    return Sheet(source.name, columns | {"episode_id": ids}, columns["step"] + 1, traits)
 
 
 def _metadata_path(source: Source) -> str:
@@ -80,20 +100,27 @@ def _hdf5_episodes(source: Source) -> Iterator[tuple[str, Fetch, int]]:
     except ImportError as error:
         raise ValueError("reading HDF5 needs the extra policyline[minari]") from error
 
-    def fetch(node: Any, episode: str, path: tuple[str | int, ...]) -> np.ndarray:
+    def child(node: Any, name: str) -> Any:
         # HDF5 can point into other files on this machine, which a log has no business reading.
-        for key in (episode, *(f"_index_{key}" if isinstance(key, int) else key for key in path)):
-            for part in key.split("/"):
-                if not isinstance(node.get(part, getlink=True), h5py.HardLink):
-                    raise ValueError(f"{episode} has no {part} of its own")
-                node = node[part]
-        if node.external or node.is_virtual:
-            raise ValueError(f"{node.name} is stored in another file")
-        return node[()]
+        for part in name.encode().split(b"/"):
+            if not node.links.exists(part) or node.links.get_info(part).type != h5py.h5l.TYPE_HARD:
+                raise ValueError(f"an episode has no {part.decode()} of its own")
+            node = h5py.h5o.open(node, part)
+        return node
+
+    # On short episodes, h5py's high-level objects would take several times as long as the reading.
+    def fetch(episode: Any, path: tuple[str | int, ...]) -> np.ndarray:
+        node = reduce(child, (f"_index_{key}" if isinstance(key, int) else key for key in path), episode)
+        storage = node.get_create_plist()
+        if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
+            raise ValueError(f"an episode's {path[0]} are stored in another file")
+        values = np.zeros(node.shape, node.dtype)
+        node.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+        return values
 
     with source.open() as file, h5py.File(file, "r") as root:
         for episode in sorted(root, key=natural_order):
-            yield episode.removeprefix("episode_"), partial(fetch, root, episode), 0
+            yield episode.removeprefix("episode_"), partial(fetch, child(root.id, episode)), 0
 
 
 def _arrow_episode(source: Source, table: pa.Table | None) -> Iterator[tuple[str, Fetch, int]]:
