@@ -23,6 +23,9 @@ EXAMPLES = {
     "cartpole_dqn": None,
     "cartpole_memory": None,
     "catch": None,
+    "defaults/inverted_pendulum": None,
+    "defaults/inverted_pendulum_sac": None,
+    "defaults/lunar_lander_dqn": None,
 }
 """Each with the return that the RL Baselines3 Zoo publishes for one run of that algorithm at that budget."""
 
