@@ -86,7 +86,7 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
         with _timed(seconds, "rounds"), Progress(spec.name, trainer.steps, spec.total_steps) as progress:
             train_in_rounds(trainer, run, progress)
         steps, bottleneck = trainer.steps, trainer.bottleneck
-        seconds.update(trainer.seconds)
+        seconds |= {stage: seconds.get(stage, 0.0) + spent for stage, spent in trainer.seconds.items()}
     checkpoint = run.flush()
 
     logger.info("Exporting and checking the files")
@@ -99,8 +99,7 @@ def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: 
     logger.info("Registering, and applying the promotion rule")
     with _timed(seconds, "register"):
         versions = {
-            policy: register_policy(spec, run.id, policy, uri, parents.get(policy))
-            for policy, uri in exports.items()
+            policy: register_policy(spec, run.id, policy, uri, parents.get(policy)) for policy, uri in exports.items()
         }
     write_report(spec, run.id, checkpoint, list(versions.values()), {stage: seconds[stage] for stage in STAGES})
     run.log_metrics({f"seconds/{stage}": value for stage, value in seconds.items()}, steps)

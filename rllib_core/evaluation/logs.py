@@ -87,7 +87,7 @@ def compare_on_logs(
     promotion: PromotionConfig,
 ) -> Comparison:
     """The promotion rule on the greedy policies' headlines, paired by resampling the same episodes."""
-    rival_name = "the logged return" if champion is None else "the champion"
+    rival_name = "the logging policy" if champion is None else "the champion"
     if dataset is None or not dataset.episodes:
         return inconclusive(promotion, "logs", rival_name, "No episodes are held out to compare on.")
     target, gamma = Target.of(challenger), discount_on_logs(challenger, config)

@@ -1,6 +1,7 @@
 """Network settings, and the layers that they describe."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -84,7 +85,7 @@ class ImageEncoder(nn.Module):
         self.crop = (height, width)
         layers: list[nn.Module]
         if min(height, width) >= 36:
-            # An 8 × 8 convolution of stride 4 is a 2 × 2 one over 4 × 4 blocks moved into channels, which is faster.
+            # An 8 × 8 convolution of stride 4 is a 2 × 2 one over 4 × 4 blocks moved into channels: faster on a GPU.
             self.crop = (height // 4 * 4, width // 4 * 4)
             layers = [nn.PixelUnshuffle(4), nn.Conv2d(16 * channels, 32, 2), nn.ReLU()]
             layers += [nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.ReLU()]
@@ -92,6 +93,7 @@ class ImageEncoder(nn.Module):
         else:
             layers = [nn.Conv2d(channels, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()]
             outputs = 128
+        self.cropped = self.crop != (height, width)
         flat = nn.Sequential(*layers)(torch.zeros(1, channels, *self.crop)).numel()
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(flat, outputs), nn.ReLU())
         for layer in self.layers:
@@ -99,9 +101,16 @@ class ImageEncoder(nn.Module):
                 _orthogonal(layer, 2**0.5)
 
     def forward(self, image: Tensor) -> Tensor:
-        image = image[:, :, : self.crop[0], : self.crop[1]]
+        if self.cropped:
+            image = image[:, :, : self.crop[0], : self.crop[1]]
         if not image.is_cuda:
-            return self.layers(image)
+            first, blocks, *rest = self.layers
+            if not isinstance(first, nn.PixelUnshuffle):
+                return self.layers(image)
+            # A CPU moves the weights into place more cheaply than the pixels.
+            weight = nn.functional.pixel_shuffle(blocks.weight, 4)
+            x = nn.functional.conv2d(image.contiguous(memory_format=torch.channels_last), weight, blocks.bias, 4)
+            return reduce(lambda value, layer: layer(value), rest, x)
         with torch.autocast("cuda", torch.bfloat16, enabled=self.mixed, cache_enabled=False):
             x = image
             for layer in self.layers:

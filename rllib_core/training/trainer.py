@@ -121,14 +121,16 @@ class Trainer:
         self._resources.callback(torch.set_num_threads, torch.get_num_threads())
         self.placement = place(spec, self.subjects.algorithms.values(), self._ray)
         source = self._resources.enter_context(closing(self._start_source()))
+        compiling = time.perf_counter()
         learners = self._start_learners()
+        self.metrics.seconds["compile"] = time.perf_counter() - compiling
         self._resources.callback(lambda: (self.pipeline.learners if self.pipeline else learners).close())
         if isinstance(source, SamplerPool):
             source.wait_until_ready()
         self._connect(source, learners)
         self.modes = learners.verify()
         use_threads(1)
-        self.metrics.seconds["compile"] += time.perf_counter() - began
+        self.metrics.seconds["startup"] = time.perf_counter() - began - self.metrics.seconds["compile"]
         for callbacks in self.subjects.callbacks:
             callbacks.on_start(self.steps)
         self.metrics.begin()

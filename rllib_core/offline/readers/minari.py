@@ -49,10 +49,10 @@ def read_minari(source: Source, table: pa.Table | None = None) -> Iterator[Sheet
             if any(len(values) != len(columns["step"]) for values in columns.values()):
                 raise ValueError(f"the arrays of episode {number} differ in length")
             if (size := size + sum(values.nbytes for values in columns.values())) >= SHEET_BYTES:
-                yield _sheet(source, held, Traits(*both))
+                yield _sheet(source, held, Traits(both[0], both[1]))
                 held, size = {}, 0
         if held:
-            yield _sheet(source, held, Traits(*both))
+            yield _sheet(source, held, Traits(both[0], both[1]))
 
 
 def _episode(fetch: Fetch, padding: int, obs: list[Leaf], action: list[Leaf]) -> Columns:

@@ -10,6 +10,7 @@ from torch import nn, tensor
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.policy.features import Features, Normalizer
 from policyline.rllib_core.policy.memory import Memory
+from policyline.rllib_core.policy.networks import ImageEncoder
 from policyline.rllib_core.policy.spaces import flatten, leaves, nest, space_from_json, space_to_json
 
 
@@ -81,3 +82,8 @@ def test_stepping_unrolling_and_replaying_episodes_agree(kind):
     torch.testing.assert_close(unrolled, torch.cat(outputs))
     replayed = memory.states(x.transpose(0, 1).flatten(0, 1), first.T.flatten())
     torch.testing.assert_close(replayed, torch.stack(before, 1).flatten(0, 1))
+
+
+def test_the_first_convolution_gives_the_same_on_pixels_as_on_blocks():
+    encoder, image = ImageEncoder((3, 38, 41), "float32"), torch.rand(2, 3, 38, 41)
+    torch.testing.assert_close(encoder(image), encoder.layers(image[:, :, :36, :40]))
