@@ -30,6 +30,28 @@ class Stock(gymnasium.Env):
         return {"shelf": np.float32([self.shelf]), "on_order": np.float32(self.on_order), "weekday": self.day % 7}
 
 
+class Drift(gymnasium.Env):
+    """Steer a point to a goal against the wind."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (6,)), Box(-1, 1, (2,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.speed = 0, np.zeros(2)
+        self.gap, self.wind = self.np_random.uniform(-1, 1, (2, 2))
+        return self.observe(), {}
+
+    def step(self, action):
+        self.speed = 0.9 * self.speed + 0.02 * action + 0.005 * self.wind
+        self.gap = self.gap - self.speed
+        self.steps += 1
+        distance = float(np.linalg.norm(self.gap))
+        return self.observe(), -distance, distance < 0.05, self.steps == 150, {}
+
+    def observe(self):
+        return np.concatenate([self.gap, self.speed, self.wind], dtype=np.float32)
+
+
 class Frames(gymnasium.Env):
     """Observations of Atari's size at almost no cost. Name the half that holds the bright square."""
 
@@ -66,5 +88,5 @@ class Costly(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-for kind in (Stock, Frames):
+for kind in (Stock, Drift, Frames):
     gymnasium.register(f"{kind.__name__}-v0", kind)

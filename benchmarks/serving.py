@@ -57,7 +57,7 @@ def _calls(name, home, stack):
     pyfunc, space = mlflow.pyfunc.load_model(result["model_uri"]), policy.algorithm.policy.observation_space
     forms = {
         "`policy.onnx`": lambda obs: session.run(None, {"obs": obs}),
-        "`policy.pt`": lambda obs: script(torch.from_numpy(obs)),
+        "`policy.pt`": lambda obs: script({"obs": torch.from_numpy(obs)}),
         "the pyfunc": lambda obs: pyfunc.predict({"obs": obs}),
         "the library": lambda obs: policy.compute_actions(obs, explore=False),
     }

@@ -49,6 +49,9 @@ WORKLOADS = {
     # The peers move their target between bursts of updates.
     "D": replay("dqn", "CartPole-v1", 1, 256, 64, 128, 25_600, [256, 256], target_interval=128),
     "E": replay("sac", "Pendulum-v1", 1, 1, 256, 1, 1_200, [256, 256]),
+    "F": ppo("envs:Drift-v0", 12, 96, 192, 5, 115_200, network={"hidden": [96, 96]}),
+    "G": replay("dqn", "LunarLander-v3", 4, 8, 32, 8, 32_000, [128, 128]),
+    "H": replay("sac", "Reacher-v5", 8, 4, 64, 32, 8_000, [96, 96]),
     "Memory": ppo("CartPole-v1", 8, 32, 256, 10, 20_480, ("sb3-contrib",), _LSTM),
     "Dict": ppo("envs:Stock-v0", 16, 64, 256, 4, 153_600, ("SB3",)),
     "Images": ppo("envs:Frames-v0", 8, 32, 128, 3, 3_072, network={"hidden": []}),

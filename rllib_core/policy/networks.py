@@ -107,6 +107,7 @@ class ImageEncoder(nn.Module):
             first, blocks, *rest = self.layers
             if not isinstance(first, nn.PixelUnshuffle):
                 return self.layers(image)
+            assert isinstance(blocks, nn.Conv2d)
             # A CPU moves the weights into place more cheaply than the pixels.
             weight = nn.functional.pixel_shuffle(blocks.weight, 4)
             x = nn.functional.conv2d(image.contiguous(memory_format=torch.channels_last), weight, blocks.bias, 4)
