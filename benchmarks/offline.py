@@ -1,14 +1,14 @@
 """Updates on logged data through `policyline train`, beside d3rlpy's."""
 
+import json
 import os
 
 from launch import run_peer, train
 from logs import written
 from samples import OURS, comparison, in_turns
 
-KINDS = ("bc", "cql", "iql")
-UPDATES = {64: 4000, 256: 1000}
-"""By the width of the two hidden layers."""
+CASES = {("bc", 64): 8000, ("cql", 64): 5000, ("iql", 64): 3000, ("iql", 256): 800}
+"""The updates to time, by algorithm and by the width of the two hidden layers."""
 
 
 def _case(kind, width):
@@ -18,16 +18,16 @@ def _case(kind, width):
 def measure(scratch, passes):
     def ours(kind, width):
         data = {"path": str(written(scratch, "RLlib", 100_000, continuous=kind == "iql")), "held_out": 0}
-        spec = {"data": data, "algorithm": kind, "network": {"hidden": [width] * 2}, "total_steps": UPDATES[width]}
+        spec = {"data": data, "algorithm": kind, "network": {"hidden": [width] * 2}, "total_steps": CASES[kind, width]}
         return (
             1 / train(spec | {"name": f"{kind}-{width}", "resources": {"mode": "compiled"}}, scratch / "home")["rate"]
         )
 
     def d3rlpy():
-        found = run_peer("d3rlpy_updates", os.cpu_count())
-        return {_case(kind, width): found[f"{kind} {width}"] for kind in KINDS for width in UPDATES}
+        found = run_peer("d3rlpy_updates", os.cpu_count(), json.dumps(list(CASES)))
+        return {_case(kind, width): found[f"{kind} {width}"] for kind, width in CASES}
 
-    every = lambda: {_case(kind, width): ours(kind, width) for kind in KINDS for width in UPDATES}  # noqa: E731
+    every = lambda: {_case(kind, width): ours(kind, width) for kind, width in CASES}  # noqa: E731
     return in_turns(passes, {OURS: every, "d3rlpy": d3rlpy})
 
 

@@ -38,8 +38,8 @@ def _compare(workload, home, passes):
 def measure(scratch, passes, *names):
     return {
         name: {
-            "runs": _compare(WORKLOADS[name], scratch / "home", passes),
             **limits({"folder": str(HERE), **WORKLOADS[name].spec}),
+            "runs": _compare(WORKLOADS[name], scratch / "home", passes),
         }
         for name in names or WORKLOADS
     }

@@ -13,7 +13,8 @@ class Workload(NamedTuple):
     def description(self):
         env, algorithm, network = (self.spec[part] for part in ("env", "algorithm", "network"))
         repeats = f"{algorithm['epochs']} epochs" if "epochs" in algorithm else f"{algorithm['updates']} updates"
-        layers = [f"LSTM {network['memory_size']}"] * ("memory" in network) + list(map(str, network["hidden"]))
+        layers = [f"LSTM {network['memory_size']}"] if "memory" in network else []
+        layers += map(str, network["hidden"])
         return (
             f"{algorithm['kind'].upper()}, {env['id'].rpartition(':')[2]}; {env['num_envs']} × "
             f"{algorithm['rollout_length']}; {repeats} of {algorithm['minibatch_size']:,}; {'-'.join(layers) or 'CNN'}"

@@ -1,4 +1,7 @@
-"""Seconds for an update of d3rlpy on random logs, at the better of one thread and all: `d3rlpy_updates.py CORES`."""
+"""Seconds for an update of d3rlpy on random logs, at the better of one thread and all.
+
+`d3rlpy_updates.py CORES CASES_JSON`
+"""
 
 import json
 import sys
@@ -39,5 +42,5 @@ def seconds(kind, width, threads):
 
 
 counts = {1, int(sys.argv[1])}
-cases = [(kind, width) for kind in ("bc", "cql", "iql") for width in (64, 256)]
+cases = json.loads(sys.argv[2])
 print("\n" + json.dumps({f"{kind} {width}": min(seconds(kind, width, n) for n in counts) for kind, width in cases}))

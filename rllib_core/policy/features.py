@@ -9,7 +9,6 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from policyline.rllib_core.batch.rows import Columns
-from policyline.rllib_core.ops.conversion import light
 from policyline.rllib_core.ops.encodings import one_hot
 from policyline.rllib_core.policy.spaces import MASK, Leaf
 
@@ -38,13 +37,15 @@ class Normalizer(nn.Module):
 
     def update(self, rows: Tensor, valid: Tensor) -> None:
         """Merges the moments of the valid `rows` into the running ones (Chan et al., 1979)."""
-        if self.mean.is_cpu:
+        state: Any = self.count, self.mean, self.variance, self.shift, self.scale
+        if self.mean.is_cpu:  # On small data a NumPy operation costs a fifth of torch's.
             values: Any = rows.numpy()[valid.numpy()].astype(np.float64)
+            state = map(Tensor.numpy, state)
         else:
             values = rows[valid].to(self.mean)
         if not len(values):
             return
-        count, mean, variance, shift, scale = map(light, (self.count, self.mean, self.variance, self.shift, self.scale))
+        count, mean, variance, shift, scale = state
         count[...] = count + len(values)
         share, centre = len(values) / count, values.sum(0) / len(values)
         spread, gap = ((values - centre) ** 2).sum(0) / len(values), centre - mean
