@@ -45,4 +45,4 @@ def _peak_flops():
     """The best that large float32 products reach on all cores."""
     torch.set_num_threads(cores())
     square = torch.randn(1024, 1024)
-    return 2 * 1024**3 / min(timed(lambda: square @ square) for _ in range(40))
+    return 2 * 1024**3 / min(timed(lambda: square @ square) for _ in range(120))

@@ -12,12 +12,13 @@ class Workload(NamedTuple):
     @property
     def description(self):
         env, algorithm, network = (self.spec[part] for part in ("env", "algorithm", "network"))
-        repeats = f"{algorithm['epochs']} epochs" if "epochs" in algorithm else f"{algorithm['updates']} updates"
-        layers = [f"LSTM {network['memory_size']}"] if "memory" in network else []
-        layers += map(str, network["hidden"])
+        unit = "epoch" if "epochs" in algorithm else "update"
+        repeats = f"{algorithm[f'{unit}s']} {unit}{'s' * (algorithm[f'{unit}s'] > 1)}"
+        layers = "-".join(map(str, network["hidden"])) or "CNN"
+        memory = f"LSTM {network['memory_size']}, " if "memory" in network else ""
         return (
             f"{algorithm['kind'].upper()}, {env['id'].rpartition(':')[2]}; {env['num_envs']} × "
-            f"{algorithm['rollout_length']}; {repeats} of {algorithm['minibatch_size']:,}; {'-'.join(layers) or 'CNN'}"
+            f"{algorithm['rollout_length']}; {repeats} of {algorithm['minibatch_size']:,}; {memory}{layers}"
         )
 
 
