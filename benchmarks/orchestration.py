@@ -10,7 +10,7 @@ from launch import run_json, spec_file, train
 from samples import in_turns, spread, table
 from workloads import WORKLOADS
 
-SPEC = WORKLOADS["A"].spec | {"total_steps": 153_600}
+SPEC = WORKLOADS["A"].spec | {"total_steps": 460_800}  # Nearly one round of the default length.
 BARE = "`Trainer`, with neither"
 
 

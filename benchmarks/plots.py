@@ -16,7 +16,7 @@ def ratio_bars(bars, label):
     drawn = axes.barh(list(bars), [one - 1 for one in middles], left=1, xerr=ranges, color=COLOURS["policyline"])
     axes.bar_label(drawn, [f"{one:.1f}×" for one in middles], padding=4)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set(xscale="log", xlabel=label, xlim=(min(0.9, *middles), 1.6 * max(middles)))
+    axes.set(xscale="log", xlabel=label, xlim=(0.95 * min(1, *map(min, bars.values())), 1.6 * max(middles)))
     ticks = [tick for tick in (1, 2, 3, 5, 10, 20, 50) if tick < 1.6 * max(middles)]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.xaxis.set_minor_formatter(NullFormatter())

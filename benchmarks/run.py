@@ -7,7 +7,6 @@ import argparse
 import importlib
 import json
 import os
-import re
 import tempfile
 from pathlib import Path
 
@@ -34,8 +33,8 @@ SECTIONS = (
 def filled(page, results):
     """The page with each section's table between its two marks."""
     for name, own in results.items():
-        text = importlib.import_module(name).render(own)
-        page = re.sub(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _, text=text: f"{text}\n", page, flags=re.S)
+        before, mark, rest = page.partition(f"<!-- {name} -->\n")
+        page = f"{before}{mark}{importlib.import_module(name).render(own)}\n{rest[rest.index('<!-- end -->') :]}"
     return page
 
 
