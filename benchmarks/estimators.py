@@ -1,7 +1,7 @@
 """A policy's loss and value on logs, beside RLlib's offline evaluator and its estimators."""
 
 import numpy as np
-from launch import POLICYLINE, run, run_peer
+from launch import command_seconds, run_peer
 from logs import SPACES, columns, written
 from samples import OURS, comparison, in_turns, timed
 
@@ -44,8 +44,8 @@ def measure(scratch, passes):
             times[_estimates(rows)] = timed(
                 lambda held=held, target=target: value_on_logs(target, held, survey(held), 0.99)
             )
-        command = [POLICYLINE, "evaluate", scratch / "policy", "--data", written(scratch, "Parquet", SIZES[-1])]
-        wall = run(command, POLICYLINE_HOME=str(scratch / "home"))[1]["wall"]
+        logs = written(scratch, "Parquet", SIZES[-1])
+        wall = command_seconds(scratch / "home", "evaluate", scratch / "policy", "--data", logs)
         return times | {f"`policyline evaluate` on {SIZES[-1]:,} rows": wall}
 
     def rllib():

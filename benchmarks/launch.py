@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import venv
 from pathlib import Path
 
@@ -31,17 +30,16 @@ def python_of(family):
 
 def run(command, **environment):
     """What `command` prints, when it `began`, its `wall` seconds, and the `megabytes` of its largest process."""
-    with tempfile.TemporaryFile("w+") as errors:
-        began = time.time()
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | environment
-        )
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(f"{command[1]} failed:\n{errors.read()[-3000:]}")
-    return output, {"began": began, "wall": time.time() - began, "megabytes": usage.ru_maxrss / 1024}
+    with tempfile.NamedTemporaryFile("r") as measured:
+        metered = [sys.executable, HERE / "meter.py", measured.name, *map(str, command)]
+        done = subprocess.run(metered, capture_output=True, text=True, env=os.environ | environment)
+        if done.returncode:
+            sys.exit(f"{command[1]} failed:\n{done.stderr[-3000:]}")
+        return done.stdout, json.load(measured)
+
+
+def command_seconds(home, *arguments):
+    return run([POLICYLINE, *arguments], POLICYLINE_HOME=str(home))[1]["wall"]
 
 
 def run_json(command, **environment):
@@ -64,7 +62,11 @@ def spec_file(spec, home):
     return home / "spec.yaml"
 
 
+def train_file(path, home, *overrides):
+    return run_json([POLICYLINE, "train", path, *overrides, "--json"], POLICYLINE_HOME=str(home))
+
+
 def train(spec, home):
     """`rate` is steps over the whole time in rounds: Prefect's tasks, metric logging and checkpoints included."""
-    result = run_json([POLICYLINE, "train", spec_file(spec, home), "--json"], POLICYLINE_HOME=str(home))
+    result = train_file(spec_file(spec, home), home)
     return result | {"rate": result["steps"] / result["seconds"]["rounds"]}

@@ -1,7 +1,7 @@
 """Reading, checking and ordering logs, beside the usual way of only parsing the same files."""
 
 import pandas as pd
-from launch import POLICYLINE, run
+from launch import command_seconds
 from logs import WRITERS, written
 from minari.dataset.minari_storage import MinariStorage
 from samples import OURS, comparison, in_turns, timed
@@ -32,10 +32,8 @@ def measure(scratch, passes):
     def ours():
         times = each(lambda _, folder: open_dataset(DataConfig(path=folder)).read(0), WRITERS)
         for rows in SIZES:
-            command = [POLICYLINE, "inspect", written(scratch, "CSV", rows)]
-            times[f"`policyline inspect`, CSV, {rows:,} rows"] = run(command, POLICYLINE_HOME=str(scratch / "home"))[1][
-                "wall"
-            ]
+            wall = command_seconds(scratch / "home", "inspect", written(scratch, "CSV", rows))
+            times[f"`policyline inspect`, CSV, {rows:,} rows"] = wall
         return times
 
     contenders = {

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from launch import HERE, POLICYLINE, run, run_peer
+from launch import HERE, command_seconds, run_peer
 from samples import OURS, comparison, in_turns
 from workloads import WORKLOADS
 
@@ -23,7 +23,7 @@ def measure(scratch, passes):
 
     def ours():
         shutil.rmtree(home, ignore_errors=True)
-        walls = {case: run([POLICYLINE, *own], POLICYLINE_HOME=str(home))[1]["wall"] for case, own in commands.items()}
+        walls = {case: command_seconds(home, *own) for case, own in commands.items()}
         return {ONE_ITERATION: walls[ONE_ITERATION]} | walls
 
     def peer(name):

@@ -1,7 +1,7 @@
 """Stable-Baselines3, sb3-contrib or SBX on a workload: `sb3_training.py PEER SPEC_JSON [THREADS SECONDS]`.
 
-With the last two it gives the steady rate. Without, it trains to the end on one thread, which is faster for these
-small networks, and gives the learning curve.
+With the last two it gives the steady rate. Without, it trains to the end on one thread, and gives the
+learning curve.
 """
 
 import json
