@@ -15,6 +15,7 @@ from policyline.rllib_core.algorithms.saved import load_policy
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.export.config import ExportConfig
 from policyline.rllib_core.export.files import EXPLORING, ONNX, TORCHSCRIPT, export
+from policyline.rllib_core.export.probes import rows_checked
 from policyline.rllib_core.offline.dataset import open_dataset
 from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.sampling.episodes import play
@@ -74,8 +75,9 @@ def export_files(model: str, out: str, opset: int | None, policy_id: str | None)
 
 def _real_episodes(spec: Spec, fetched: Fetched, policy: Policy) -> Mapping[str, np.ndarray]:
     if spec.env is not None:
-        partners = {each_id: load_policy(folder).policy for each_id, folder in fetched.partners.items()}
-        played = play(partners | {fetched.policy_id: policy}, spec.env, CHECKED_EPISODES, spec.seed, record=True)
+        table = {name: load_policy(folder).policy for name, folder in fetched.partners.items()}
+        table[fetched.policy_id] = policy
+        played = play(table, spec.env, CHECKED_EPISODES, spec.seed, record=True, enough=rows_checked(policy))
         columns = played[fetched.policy_id].columns
     else:
         assert spec.data is not None

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policyline.rllib_core.export.formats import Arrays
 from policyline.rllib_core.export.interface import choice_starts
 from policyline.rllib_core.policy.policy import Policy
-from policyline.rllib_core.policy.spaces import MASK, Leaf
+from policyline.rllib_core.policy.spaces import MASK, Arrays, Leaf
 
 MOST_ROWS = 256
 MOST_STEPS = 1000
@@ -78,10 +77,14 @@ def made_up(policy: Policy, rows: int) -> Arrays:
     return columns
 
 
-def _real_rows(policy: Policy, episodes: Mapping[str, np.ndarray]) -> Arrays:
-    """As many of the first rows as a check uses."""
+def rows_checked(policy: Policy) -> int:
+    """How many rows of real episodes a check uses."""
     row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in policy.obs_leaves)
-    rows = min(MOST_STEPS if policy.state_size else MOST_ROWS, max(8, MOST_BYTES // row_bytes))
+    return min(MOST_STEPS if policy.state_size else MOST_ROWS, max(8, MOST_BYTES // row_bytes))
+
+
+def _real_rows(policy: Policy, episodes: Mapping[str, np.ndarray]) -> Arrays:
+    rows = rows_checked(policy)
     columns = {leaf.name: np.array(episodes[leaf.name][:rows], leaf.dtype) for leaf in policy.obs_leaves}
     return columns | {"first": np.array(episodes["first"][:rows], bool)}
 

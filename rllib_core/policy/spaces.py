@@ -16,6 +16,8 @@ from policyline.rllib_core.errors import InputError
 
 MASK = "obs.action_mask"
 
+Arrays = dict[str, np.ndarray]
+
 
 class Categories(spaces.Discrete):
     """Text labels. Tensors hold each label's position in `labels`."""
@@ -107,7 +109,7 @@ def leaves(space: spaces.Space, root: str) -> list[Leaf]:
     return found
 
 
-def flatten(parts: Sequence[Leaf], value: Any) -> dict[str, np.ndarray]:
+def flatten(parts: Sequence[Leaf], value: Any) -> Arrays:
     """A nested value, batched or not, as one array for each leaf."""
     return {leaf.name: np.asarray(leaf.pick(value), leaf.dtype) for leaf in parts}
 

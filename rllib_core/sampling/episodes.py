@@ -1,17 +1,18 @@
 """Plays whole episodes, for evaluation and for logs."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.policy.policy import Policy
-from policyline.rllib_core.policy.spaces import Categories, Leaf, leaves
+from policyline.rllib_core.policy.spaces import Arrays, Categories, Leaf, leaves
 from policyline.rllib_core.sampling.config import EnvConfig
-from policyline.rllib_core.sampling.envs import Arrays, Envs
+from policyline.rllib_core.sampling.envs import Envs
 from policyline.rllib_core.sampling.factory import make_envs
 from policyline.rllib_core.sampling.sampler import Sampler, SamplerSetup
 
@@ -26,10 +27,10 @@ _LOGGED = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "ac
 class Played:
     """A policy's episodes. Where it controls several agents, an episode's reward is their mean."""
 
-    rewards: list[np.ndarray] = field(default_factory=list)
+    rewards: list[np.ndarray]
     """[steps, episodes] for each group of episodes that ran together."""
-    lengths: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    columns: Arrays = field(default_factory=dict)
+    lengths: np.ndarray
+    columns: Arrays
     """If recorded, one row a step with `episode_id` and `step`, each agent's stay being an episode."""
 
     def returns(self, gamma: float = 1.0) -> np.ndarray:
@@ -43,36 +44,71 @@ def play(
     seed: int,
     explore: bool = False,
     record: bool = False,
+    enough: int | None = None,
 ) -> dict[str, Played]:
-    """The same seed and number of episodes give the same starting states, so two calls make pairs."""
+    """The same seed and number of episodes give the same starting states, so two calls make pairs.
+
+    With `enough`, episodes are cut off once every policy has taken that many steps in them.
+    """
     with closing(make_envs(env, -(-episodes // -(-episodes // _MOST_NATIVE)), most_plain=_MOST_PLAIN)) as envs:
         _check_spaces(policies, envs, env)
         sampler = Sampler(policies, envs, SamplerSetup(seed, _LENGTH, envs.count, explore=explore))
-        played = {name: Played() for name in envs.seats}
-        records: dict[str, list[Arrays]] = {name: [] for name in envs.seats}
+        logs = {name: _Log(seats.per_env, record) for name, seats in envs.seats.items()}
         chunks = -(-(env.max_episode_steps or LONGEST_EPISODE) // _LENGTH)
         taken = 0
         for group, start in enumerate(range(0, episodes, envs.count)):
             sampler.reset(group, once=True)
-            parts: dict[str, list[Arrays]] = {name: [] for name in envs.seats}
+            for log in logs.values():
+                log.begin(start, min(envs.count, episodes - start))
             for chunk in range(chunks):
                 for name, (rollout,) in sampler.sample(group * chunks + chunk).rollouts.items():
-                    parts[name].append(_keep(rollout, record))
-                if envs.finished.all():
+                    logs[name].add(rollout)
+                if envs.finished.all() or (enough and all(log.rows >= enough for log in logs.values())):
                     break
                 if (taken := taken + _LENGTH) > _STEPS_IN_TORCH:
                     sampler.speed_up()
-            for name, seats in envs.seats.items():
-                width = min(envs.count, episodes - start) * seats.per_env
-                steps = {key: np.concatenate([part[key][:, :width] for part in parts[name]]) for key in parts[name][0]}
-                shape = len(steps["valid"]), -1, seats.per_env
-                played[name].rewards.append(steps["reward"].reshape(shape).mean(2, dtype=np.float64))
-                played[name].lengths = np.append(played[name].lengths, steps["valid"].reshape(shape).any(2).sum(0))
-                if record:
-                    records[name].append({key: value.swapaxes(0, 1)[steps["valid"].T] for key, value in steps.items()})
-    for name, recorded in records.items() if record else ():
-        played[name].columns = _as_log(recorded)
-    return played
+    return {name: log.played() for name, log in logs.items()}
+
+
+class _Log:
+    """One policy's steps. Frames can be large, so it keeps no padding and joins one column at a time."""
+
+    def __init__(self, per_env: int, record: bool) -> None:
+        self.per_env, self.record, self.rows = per_env, record, 0
+        self._rewards: list[list[np.ndarray]] = []
+        self._lengths: list[np.ndarray] = []
+        self._columns: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+
+    def begin(self, start: int, count: int) -> None:
+        """The next rollouts hold `count` episodes, numbered from `start`, in their first environments."""
+        self._first_seat, self._width = start * self.per_env, count * self.per_env
+        self._rewards.append([])
+        self._lengths.append(np.zeros(count, np.int64))
+
+    def add(self, rollout: Rollout) -> None:
+        reward, valid = (rollout.steps[name].numpy()[:, : self._width] for name in ("reward", "valid"))
+        shape = len(valid), -1, self.per_env
+        self._rewards[-1].append(reward.reshape(shape).mean(2, dtype=np.float64))
+        self._lengths[-1] += valid.reshape(shape).any(2).sum(0)
+        self.rows += int(valid.sum())
+        if self.record:
+            times, seats = np.nonzero(valid)
+            self._columns["seat"].append(seats + self._first_seat)
+            for name, column in rollout.transitions().under(*_LOGGED, "first").items():
+                self._columns[name].append(column.unflatten(0, rollout.shape).numpy()[times, seats])
+
+    def played(self) -> Played:
+        rewards = [np.concatenate(group) for group in self._rewards]
+        return Played(rewards, np.concatenate(self._lengths), self._as_columns() if self.record else {})
+
+    def _as_columns(self) -> Arrays:
+        order = np.argsort(np.concatenate(self._columns.pop("seat")), kind="stable")
+        columns = {name: np.concatenate(self._columns.pop(name))[order] for name in list(self._columns)}
+        first = columns.pop("first")
+        last = np.append(first[1:], True)[: len(first)]
+        columns["truncated"] |= last & ~columns["terminated"]
+        episode = first.cumsum() - 1
+        return {"episode_id": episode, "step": np.arange(len(first)) - np.flatnonzero(first)[episode], **columns}
 
 
 def _check_spaces(policies: Mapping[str, Policy], envs: Envs, env: EnvConfig) -> None:
@@ -98,19 +134,3 @@ def _fits(ours: Leaf, theirs: Leaf) -> bool:
     low, high = (bound.astype(float) for bound in theirs.bounds)
     slack = 0.101 * np.maximum(high - low, 1) if ours.continuous else 0
     return bool(((ours.bounds[0] >= low - slack) & (ours.bounds[1] <= high + slack)).all())
-
-
-def _keep(rollout: Rollout, record: bool) -> Arrays:
-    rows = (
-        rollout.transitions().under(*_LOGGED, "valid", "first") if record else rollout.rows().under("reward", "valid")
-    )
-    return {name: column.unflatten(0, rollout.shape).numpy().copy() for name, column in rows.items()}
-
-
-def _as_log(groups: list[Arrays]) -> Arrays:
-    columns = {name: np.concatenate([group[name] for group in groups]) for name in groups[0] if name != "valid"}
-    first = columns.pop("first")
-    last = np.append(first[1:], True)[: len(first)]
-    columns["truncated"] |= last & ~columns["terminated"]
-    episode = first.cumsum() - 1
-    return {"episode_id": episode, "step": np.arange(len(first)) - np.flatnonzero(first)[episode], **columns}

@@ -1,8 +1,10 @@
 import pytest
+from counters import Counter
 from exported import build_policy
 from gymnasium import spaces
 
 from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.policy.uniform import uniform_policy
 from policyline.rllib_core.sampling.config import EnvConfig
 from policyline.rllib_core.sampling.episodes import play
 
@@ -19,3 +21,22 @@ def test_a_policy_whose_actions_the_environment_does_not_take_is_refused(space):
 
 def test_a_policy_may_know_only_some_of_the_choices():
     assert (played(spaces.Discrete(1, start=1)).returns() < 13).all()
+
+
+def counted(length, episodes, **options):
+    env = EnvConfig(id="counters:Counter", kwargs={"length": length})
+    policy = uniform_policy(Counter.observation_space, Counter.action_space)
+    return play({"default": policy}, env, episodes, 0, record=True, **options)["default"]
+
+
+def test_recorded_episodes_are_whole_and_in_order_across_rollouts_and_groups():
+    found = counted(60, 19)
+    assert found.lengths.tolist() == found.returns().tolist() == [60] * 19
+    assert found.columns["episode_id"].tolist() == [episode for episode in range(19) for _ in range(60)]
+    assert found.columns["obs"].ravel().tolist() == found.columns["step"].tolist() == list(range(60)) * 19
+
+
+def test_playing_stops_once_there_are_enough_rows():
+    columns = counted(10**6, 2, enough=120).columns
+    assert 120 <= len(columns["step"]) < 200
+    assert columns["truncated"].sum() == 2
