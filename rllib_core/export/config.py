@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
+from policyline.rllib_core.policy.graph import DEFAULT_OPSET
 from policyline.rllib_core.settings import Settings
 
 OPSETS = range(14, 21)
-DEFAULT_OPSET = 17
 
 
 class ExportConfig(Settings):

@@ -12,11 +12,11 @@ import numpy as np
 
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.export import formats
-from policyline.rllib_core.export.config import DEFAULT_OPSET, OPSETS
+from policyline.rllib_core.export.config import OPSETS
 from policyline.rllib_core.export.interface import describe
 from policyline.rllib_core.export.parity import ExportError, Reference
 from policyline.rllib_core.export.probes import made_up, probes
-from policyline.rllib_core.policy.graph import Graph
+from policyline.rllib_core.policy.graph import DEFAULT_OPSET, Graph
 from policyline.rllib_core.policy.policy import Policy
 
 ONNX, TORCHSCRIPT, PROGRAM, EXPLORING = "policy.onnx", "policy.pt", "policy.pt2", "explore.onnx"

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from policyline.rllib_core.policy.graph import TRACING, Graph, to_onnx
+from policyline.rllib_core.policy.spaces import Arrays
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -30,7 +31,6 @@ FAILURES = (
 )
 """What the tracers and runtimes raise for a network that they cannot handle."""
 
-Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
 

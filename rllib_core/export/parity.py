@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from policyline.rllib_core.errors import TrainingError
-from policyline.rllib_core.export.formats import Arrays, Runner
+from policyline.rllib_core.export.formats import Runner
 from policyline.rllib_core.export.probes import FAR, Probe
 from policyline.rllib_core.policy.policy import Policy
+from policyline.rllib_core.policy.spaces import Arrays
 
 ACTION_TOLERANCE = 1e-5
 """As a share of the action's range, or of its size where it has no bounds."""

@@ -18,7 +18,7 @@ def stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
 
 
 class Streams:
-    """One purpose's generator for each iteration, at a tenth of the cost of a new `stream`.
+    """One purpose's generator for each iteration, without the cost of seeding a new `stream`.
 
     `at` moves and gives the same generator each time.
     """

@@ -13,6 +13,8 @@ from policyline.rllib_core.policy.policy import Policy
 TRACING = threading.RLock()
 """torch's tracers keep global state, so only one may run at a time."""
 
+DEFAULT_OPSET = 17
+
 Chance = Literal["action_logp", "parameters"] | None
 """The output that tells how likely the action was: its log-probability, what gives that later, or none."""
 
@@ -53,7 +55,9 @@ class Graph(nn.Module):
         return outputs
 
 
-def to_onnx(graph: Graph, opset: int = 17, rows: int | None = None, weights_as_inputs: bool = False) -> bytes:
+def to_onnx(
+    graph: Graph, opset: int = DEFAULT_OPSET, rows: int | None = None, weights_as_inputs: bool = False
+) -> bytes:
     """The graph as one ONNX model, for any number of rows unless `rows` fixes it.
 
     With `weights_as_inputs` the entries of `graph.state_dict()` are inputs of those names.

@@ -1,7 +1,6 @@
 """Network settings, and the layers that they describe."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -111,7 +110,9 @@ class ImageEncoder(nn.Module):
             # A CPU moves the weights into place more cheaply than the pixels.
             weight = nn.functional.pixel_shuffle(blocks.weight, 4)
             x = nn.functional.conv2d(image.contiguous(memory_format=torch.channels_last), weight, blocks.bias, 4)
-            return reduce(lambda value, layer: layer(value), rest, x)
+            for layer in rest:
+                x = layer(x)
+            return x
         with torch.autocast("cuda", torch.bfloat16, enabled=self.mixed, cache_enabled=False):
             x = image
             for layer in self.layers:

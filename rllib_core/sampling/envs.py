@@ -9,9 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.policy.spaces import Leaf, leaves
-
-Arrays = dict[str, np.ndarray]
+from policyline.rllib_core.policy.spaces import Arrays, Leaf, leaves
 
 
 class EnvError(RuntimeError):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from policyline.rllib_core.errors import InputError
+from policyline.rllib_core.policy.spaces import Arrays
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY
-from policyline.rllib_core.sampling.envs import Arrays, EnvError, Envs, Seats, Transition
+from policyline.rllib_core.sampling.envs import EnvError, Envs, Seats, Transition
 from policyline.rllib_core.sampling.plain import actions_of
 
 

@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from policyline.rllib_core.policy.spaces import nest
+from policyline.rllib_core.policy.spaces import Arrays, nest
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY
-from policyline.rllib_core.sampling.envs import Arrays, EnvError, Envs, Seats, Transition
+from policyline.rllib_core.sampling.envs import EnvError, Envs, Seats, Transition
 
 
 def actions_of(space: spaces.Space, columns: Arrays) -> Sequence[Any]:

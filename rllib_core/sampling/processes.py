@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.policy.spaces import leaves
+from policyline.rllib_core.policy.spaces import Arrays, leaves
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY, EnvConfig
-from policyline.rllib_core.sampling.envs import Arrays, EnvError, Envs, Seats, Transition
+from policyline.rllib_core.sampling.envs import EnvError, Envs, Seats, Transition
 from policyline.rllib_core.sampling.factory import make_env
 from policyline.rllib_core.sampling.plain import PlainEnvs
 

@@ -9,8 +9,9 @@ from gymnasium import spaces
 from policyline.rllib_core.batch.rollout import Rollout
 from policyline.rllib_core.batch.rows import SampleBatch
 from policyline.rllib_core.errors import TrainingError
+from policyline.rllib_core.policy.spaces import Arrays
 from policyline.rllib_core.sampling.actor import Actor
-from policyline.rllib_core.sampling.envs import Arrays, Transition
+from policyline.rllib_core.sampling.envs import Transition
 
 _FLAGS = ("terminated", "truncated", "valid")
 

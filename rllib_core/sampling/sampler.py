@@ -92,10 +92,9 @@ class Sampler:
             rollout.steps["valid"].numpy().reshape(setup.length, self.envs.count, -1)
             for rollout, _ in finished.values()
         ]
-        seats_used = stepped[0] if len(stepped) == 1 else np.concatenate(stepped, 2)
         return Batch(
             {name: [rollout] for name, (rollout, _) in finished.items()},
-            int(np.count_nonzero(seats_used if seats_used.shape[2] == 1 else seats_used.any(2))),
+            int(np.count_nonzero(np.concatenate(stepped, 2).any(2))),
             {name: tally for name, (_, tally) in finished.items()},
         )
 

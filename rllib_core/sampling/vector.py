@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from policyline.rllib_core.policy.spaces import flatten, nest
+from policyline.rllib_core.policy.spaces import Arrays, flatten, nest
 from policyline.rllib_core.sampling.config import DEFAULT_POLICY
-from policyline.rllib_core.sampling.envs import Arrays, Envs, Seats, Transition
+from policyline.rllib_core.sampling.envs import Envs, Seats, Transition
 
 
 class VectorEnvs(Envs):

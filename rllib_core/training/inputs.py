@@ -11,13 +11,13 @@ from policyline.rllib_core.batch.rows import SampleBatch
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.ops.conversion import to_arrays, to_tensors
 from policyline.rllib_core.policy.policy import Policy
-from policyline.rllib_core.policy.spaces import Leaf
+from policyline.rllib_core.policy.spaces import Arrays, Leaf
 
-Arrays = dict[str, np.ndarray]
 _ONE_A_ROW = ("reward", "terminated", "truncated", "action_logp")
 
 
-def flatten(leaves: list[Leaf], value: Any) -> Arrays:
+def picked(leaves: list[Leaf], value: Any) -> Arrays:
+    """Each leaf's part in the type that it came in, since converting could hide a bad value from `as_batch`."""
     arrays = {}
     for leaf in leaves:
         try:

@@ -16,17 +16,17 @@ from policyline.rllib_core.algorithms.blueprint import AnyAlgorithm, Blueprint
 from policyline.rllib_core.algorithms.saved import load_policy, save_policy
 from policyline.rllib_core.batch.rows import SampleBatch, episode_starts
 from policyline.rllib_core.errors import InputError
-from policyline.rllib_core.export.config import DEFAULT_OPSET
 from policyline.rllib_core.export.files import Export, export
 from policyline.rllib_core.learning.held_out import as_rollout
 from policyline.rllib_core.learning.manual import ManualLearner, Result
 from policyline.rllib_core.learning.tracing import Mode
 from policyline.rllib_core.ops.conversion import to_arrays, to_tensors
 from policyline.rllib_core.ops.seeding import stream
+from policyline.rllib_core.policy.graph import DEFAULT_OPSET
 from policyline.rllib_core.policy.networks import NetworkConfig
-from policyline.rllib_core.policy.spaces import nest
+from policyline.rllib_core.policy.spaces import Arrays, nest
 from policyline.rllib_core.settings import Settings
-from policyline.rllib_core.training.inputs import Arrays, as_batch, as_state, check_fit, flatten
+from policyline.rllib_core.training.inputs import as_batch, as_state, check_fit, picked
 from policyline.rllib_core.training.spec_file import validated
 
 Arguments = ParamSpec("Arguments")
@@ -102,12 +102,12 @@ class TrainablePolicy:
     @_locked
     def compute_actions(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
         """Actions, next memory (or None) and extras for a batch of observations, nested as their space is."""
-        return self._unpack(self._act(as_batch(self.policy, flatten(self.policy.obs_leaves, obs)), state, explore))
+        return self._unpack(self._act(as_batch(self.policy, picked(self.policy.obs_leaves, obs)), state, explore))
 
     @_locked
     def compute_single_action(self, obs: Any, state: Any = None, explore: bool = True) -> tuple[Any, Any, Arrays]:
         """`compute_actions` without the batch axis."""
-        batch = {name: value[None] for name, value in flatten(self.policy.obs_leaves, obs).items()}
+        batch = {name: value[None] for name, value in picked(self.policy.obs_leaves, obs).items()}
         outputs = self._act(as_batch(self.policy, batch), None if state is None else [state], explore)
         return self._unpack({name: value[0] for name, value in outputs.items()})
 
@@ -115,7 +115,7 @@ class TrainablePolicy:
     def compute_log_likelihoods(self, actions: Any, obs: Any, state: Any = None) -> np.ndarray:
         """The log-probability that exploring gives to each action, in the environment's units."""
         policy = self.policy
-        columns = as_batch(self.policy, flatten(policy.obs_leaves, obs) | flatten(policy.action_leaves, actions))
+        columns = as_batch(self.policy, picked(policy.obs_leaves, obs) | picked(policy.action_leaves, actions))
         parameters = policy.parameterize(policy.advance(columns, as_state(policy, state, columns.rows))[0], columns)
         return to_arrays(policy.log_prob(parameters, columns))
 

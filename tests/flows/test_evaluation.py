@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 from linear_cartpole import EXPERT, linear
+from log_files import save
 
 from policyline import flows
 from policyline.rllib_core.algorithms.bc import BCConfig
@@ -52,6 +53,29 @@ def test_a_model_is_judged_in_the_environment_of_a_spec(tmp_path, expert):
     found = flows.evaluate(expert, spec=str(tmp_path / "spec.yaml"))
     assert (found["basis"], found["episodes"], found["mean_return"]) == ("rollouts", 6, 500)
     assert found["loss"] > 0
+
+
+def test_a_lone_policy_takes_the_only_seat_whatever_that_is_called(tmp_path):
+    save_policy(Blueprint(BCConfig(), NetworkConfig(), Box(0, 100, (1,)), Box(-1, 1, (1,))).build(), tmp_path / "lone")
+    env = {"id": "arena:Arena", "kwargs": {"stays": {"red_0": [0, 3]}, "possible": ["red_0"]}}
+    spec = save([{"name": "a", "env": env, "policies": {"red": {"agents": ["red_*"]}}}], tmp_path / "spec.yaml")
+    assert flows.evaluate(str(tmp_path / "lone"), episodes=2, spec=str(spec))["mean_return"] == 1 + 2 + 3
+
+
+@pytest.mark.parametrize(("policy", "rows"), [("red", 3), ("blue", 2)])
+def test_one_of_several_policies_is_judged_on_its_own_held_out_rows(tmp_path, policy, rows):
+    def episode(length):
+        obs = [[0.0] * 4] * length
+        return {"eps_id": [1] * length, "obs": obs, "new_obs": obs, "actions": [0] * length, "rewards": [1] * length}
+
+    batches = {"red": {"type": "SampleBatch", **episode(3)}, "blue": {"type": "SampleBatch", **episode(2)}}
+    logs = save([{"type": "MultiAgentBatch", "policy_batches": batches}], tmp_path / "logs.json")
+    for name in batches:
+        save_policy(linear(EXPERT), tmp_path / "model/policies" / name)
+    settings = {"name": "a", "env": "arena:Arena", "policies": {name: {"agents": [f"{name}*"]} for name in batches}}
+    spec = save([settings | {"evaluation": {"data": {"path": str(logs)}}}], tmp_path / "spec.yaml")
+    found = flows.evaluate(str(tmp_path / "model"), None, None, False, ["env=null"], str(spec), policy, loss_only=True)
+    assert found["rows"] == rows
 
 
 def test_a_policy_from_logs_plays_in_an_environment_whose_actions_cover_its_own(tmp_path):

@@ -1,8 +1,13 @@
+import uuid
+
 import contract
 import pytest
+from log_files import save, steps
+from prefect.client.schemas import FlowRun
 
-from policyline.flows.plan import starting_points
+from policyline.flows.plan import make_plan, starting_points
 from policyline.rllib_core.algorithms.saved import save_policy
+from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.training.spec import Spec
 from policyline.tasks.checkpoint import _saved_policy
 from policyline.tasks.tracking.store import client
@@ -43,3 +48,12 @@ def test_a_version_gives_its_own_policy_if_named_for_one_and_else_the_namesake(t
 def test_a_policy_starts_from_the_checkpoint_of_a_single_agent_run(tmp_path):
     checkpoint = saved(tmp_path, "default")
     assert _saved_policy(two_sides("a", red=checkpoint), "red", checkpoint).name == "default"
+
+
+def test_each_run_of_a_process_checks_the_logs_as_they_are_then(tmp_path, name):
+    logs = save(steps(), tmp_path / "logs.csv")
+    spec = {"name": name, "algorithm": "bc", "data": {"path": str(logs), "held_out": 0}}
+    make_plan(spec, flow_run=FlowRun(flow_id=uuid.uuid4()))
+    save([row | {"reward": "lots"} for row in steps()], logs)
+    with pytest.raises(InputError, match="reward is 'lots'"):
+        make_plan(spec, flow_run=FlowRun(flow_id=uuid.uuid4()))

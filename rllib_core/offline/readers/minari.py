@@ -6,7 +6,7 @@ The files are read directly: Minari's loader may import the environment that a d
 import io
 import json
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from policyline.rllib_core.errors import InputError
 from policyline.rllib_core.offline.cells import as_numbers
-from policyline.rllib_core.offline.episodes import Columns
+from policyline.rllib_core.offline.episodes import Columns, concatenate
 from policyline.rllib_core.offline.files import Source, natural_order
 from policyline.rllib_core.offline.readers.parquet import without_extensions
 from policyline.rllib_core.offline.sheet import SHEET_BYTES, Sheet, Traits, arrow_columns, decoding
@@ -70,7 +70,7 @@ def _episode(fetch: Fetch, padding: int, obs: list[Leaf], action: list[Leaf]) ->
 def _sheet(source: Source, episodes: dict[str, Columns], traits: Traits) -> Sheet:
     """Many episodes at once, since each sheet has a fixed cost. Rows are numbered within their episode."""
     each = list(episodes.values())
-    columns = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+    columns = concatenate(each)
     ids = pa.array(list(episodes)).take(np.repeat(np.arange(len(each)), [len(one["step"]) for one in each]))
     return Sheet(source.name, columns | {"episode_id": ids}, columns["step"] + 1, traits)
 
@@ -100,27 +100,28 @@ def _hdf5_episodes(source: Source) -> Iterator[tuple[str, Fetch, int]]:
     except ImportError as error:
         raise ValueError("reading HDF5 needs the extra policyline[minari]") from error
 
-    def child(node: Any, name: str) -> Any:
+    def child(episode: str, node: Any, name: str) -> Any:
         # HDF5 can point into other files on this machine, which a log has no business reading.
         for part in name.encode().split(b"/"):
             if not node.links.exists(part) or node.links.get_info(part).type != h5py.h5l.TYPE_HARD:
-                raise ValueError(f"an episode has no {part.decode()} of its own")
+                raise ValueError(f"{episode} has no {part.decode()} of its own")
             node = h5py.h5o.open(node, part)
         return node
 
     # On short episodes, h5py's high-level objects would take several times as long as the reading.
-    def fetch(episode: Any, path: tuple[str | int, ...]) -> np.ndarray:
-        node = reduce(child, (f"_index_{key}" if isinstance(key, int) else key for key in path), episode)
+    def fetch(episode: str, node: Any, path: tuple[str | int, ...]) -> np.ndarray:
+        for key in path:
+            node = child(episode, node, f"_index_{key}" if isinstance(key, int) else key)
         storage = node.get_create_plist()
         if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
-            raise ValueError(f"an episode's {path[0]} are stored in another file")
+            raise ValueError(f"the {path[0]} of {episode} are stored in another file")
         values = np.zeros(node.shape, node.dtype)
         node.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
         return values
 
     with source.open() as file, h5py.File(file, "r") as root:
         for episode in sorted(root, key=natural_order):
-            yield episode.removeprefix("episode_"), partial(fetch, child(root.id, episode)), 0
+            yield episode.removeprefix("episode_"), partial(fetch, episode, child("the file", root.id, episode)), 0
 
 
 def _arrow_episode(source: Source, table: pa.Table | None) -> Iterator[tuple[str, Fetch, int]]:

@@ -64,5 +64,5 @@ def test_a_link_to_another_file_is_not_followed(create, tmp_path):
     with h5py.File(folder / "data" / "main_data.hdf5", "a") as file:
         del file["episode_0/rewards"]
         file["episode_0/rewards"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "numbers")
-    with pytest.raises(InputError, match="no rewards of its own"):
+    with pytest.raises(InputError, match=r"episode_\d+ has no rewards of its own"):
         load(folder)
