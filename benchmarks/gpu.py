@@ -1,6 +1,5 @@
 """The loader beside plain copies to the GPU, and the PPO update beside LeanRL's recipe.
 
-That recipe is `torch.compile` of a whole update, replayed as one CUDA graph for each minibatch.
 `--device cpu` only checks that the script runs, on tiny sizes and without compiling.
 """
 
@@ -12,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
-from torch import nn
+from peers.leanrl_recipe import PPO
 
 from policyline.rllib_core.algorithms.blueprint import Blueprint, parse_algorithm
 from policyline.rllib_core.batch.rollout import Rollout
@@ -96,62 +95,6 @@ def loading(device, batch):
     )
 
 
-class Recipe:
-    """Plain PPO in float32, with the same layers and loss as ours."""
-
-    def __init__(self, network, rollout, batch, device):
-        if network == "CNN":
-            layers = [nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Conv2d(64, 64, 3)]
-            self.encoder, width = nn.Sequential(*layers, nn.ReLU(), nn.Flatten(), nn.Linear(3136, 512), nn.ReLU()), 512
-        else:
-            self.encoder, width = nn.Identity(), 17
-        self.actor, self.critic = (
-            nn.Sequential(nn.Linear(width, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, outputs))
-            for outputs in (ACTIONS, 1)
-        )
-        self.parameters = list(nn.ModuleList([self.encoder, self.actor, self.critic]).to(device).parameters())
-        rate = torch.tensor(3e-4, device=device)
-        self.optimizer = torch.optim.Adam(self.parameters, rate, eps=1e-5, capturable=device == "cuda")
-        rows = rollout.rows().to(device)
-        self.columns = [rows[name] for name in ("obs", "action", "action_logp", "reward", "reward")]
-        self.inputs = [column[:batch].clone() for column in self.columns]
-        self.batch, self.replay = batch, lambda: self.update(*self.inputs)
-        if device == "cuda":
-            self._capture()
-
-    def update(self, obs, action, old_logp, advantage, target):
-        self.optimizer.zero_grad()
-        latent = self.encoder(obs / 255 if obs.dtype == torch.uint8 else obs)
-        logp = self.actor(latent).log_softmax(-1)
-        ratio = (logp.gather(1, action[:, None])[:, 0] - old_logp).exp()
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        gain = torch.minimum(advantage * ratio, advantage * ratio.clamp(0.8, 1.2)).mean()
-        entropy = -(logp.exp() * logp).sum(-1).mean()
-        loss = 0.5 * (self.critic(latent)[:, 0] - target).square().mean() - gain - 0.01 * entropy
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters, 0.5)
-        self.optimizer.step()
-
-    def run(self, epochs):
-        rows, device = len(self.columns[0]), self.columns[0].device
-        for _ in range(epochs):
-            for index in torch.randperm(rows, device=device).split(self.batch):
-                for column, fixed in zip(self.columns, self.inputs, strict=True):
-                    torch.index_select(column, 0, index, out=fixed)
-                self.replay()
-
-    def _capture(self):
-        compiled, stream, graph = torch.compile(self.update), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                compiled(*self.inputs)
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph):
-            compiled(*self.inputs)
-        self.replay = graph.replay
-
-
 def updating(device, network, batch, minibatches, epochs):
     """Both sides gather their minibatches from rows on the device. Neither's time includes advantages."""
     torch.compiler.reset()
@@ -164,8 +107,9 @@ def updating(device, network, batch, minibatches, epochs):
             label = f"{precision}, {learner.step.mode}"
             ours[label] = seconds(lambda learner=learner, plan=plan: learner._run(plan, 0), device) / updates
     torch.set_float32_matmul_precision("high" if network == "CNN" else "highest")
-    recipe = Recipe(network, rollout, batch, device)
-    theirs = seconds(lambda: recipe.run(epochs), device) / updates
+    recipe, rows = PPO(OBSERVATIONS[network].shape, Discrete(ACTIONS), [64, 64], device), rollout.rows().to(device)
+    columns = [rows[name] for name in ("obs", "action", "action_logp", "reward", "reward")]
+    theirs = seconds(lambda: recipe.learn(columns, batch, epochs), device) / updates
     torch.set_float32_matmul_precision("highest")
     print(
         f"{network}, batch {batch:,}: the recipe ({'TF32' if network == 'CNN' else 'float32'}) {1e6 * theirs:,.0f} us"

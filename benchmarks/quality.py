@@ -1,16 +1,15 @@
 """Greedy returns of the example specs over seeds 0 to 2, which tuning did not use."""
 
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import os
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from launch import HERE
+from launch import HERE, train_file
 from samples import number, table
 
-from policyline.rllib_core import Trainer, load_spec
-from policyline.rllib_core.sampling.episodes import play
+from policyline.rllib_core import load_spec
 
-EPISODES, EVALUATION_SEED, SEEDS = 100, 1234, range(3)
+EPISODES, SEEDS = 100, range(3)
 EXAMPLES = {
     "acrobot": -73.5,
     "lunar_lander": 242,
@@ -26,23 +25,22 @@ EXAMPLES = {
 """Each with the return that the RL Baselines3 Zoo publishes for one run of that algorithm at that budget."""
 
 
-def _spec(example, overrides=()):
-    return load_spec(HERE.parent / f"examples/{example}.yaml", overrides)
+def _path(example):
+    return HERE.parent / f"examples/{example}.yaml"
 
 
-def final_return(example, seed, overrides=(), cache=None):
-    """What the run would ship, on episodes that neither training nor validation saw."""
-    spec = _spec(example, [f"seed={seed}", "resources.threads=1", "resources.env_processes=0", *overrides])
-    with Trainer(spec, cache) as trainer:
-        policy = trainer.run()["default"].policy
-    return float(play({"default": policy}, spec.env, EPISODES, EVALUATION_SEED + seed)["default"].returns().mean())
+def final_return(example, seed, home, *overrides):
+    """What `policyline train` reports of the policy that it ships, on episodes that no training or validation saw."""
+    own = [f"name={example.replace('/', '-')}-{seed}", f"seed={seed}", f"evaluation.episodes={EPISODES}"]
+    one_core = ["resources.threads=1", "resources.env_processes=0"]
+    return train_file(_path(example), home, *own, *one_core, *overrides)["mean_return"]
 
 
 def measure(scratch, passes, *names):
     """Nothing is timed, so each core trains one seed."""
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = {
-            name: [pool.submit(final_return, name, seed, (), scratch / "home/cache") for seed in SEEDS]
+            name: [pool.submit(final_return, name, seed, scratch / "home") for seed in SEEDS]
             for name in names or EXAMPLES
         }
         return {name: [job.result() for job in own] for name, own in jobs.items()}
@@ -51,7 +49,7 @@ def measure(scratch, passes, *names):
 def render(results):
     rows = []
     for name, zoo in ((name, zoo) for name, zoo in EXAMPLES.items() if name in results):
-        spec, returns = _spec(name), results[name]
+        spec, returns = load_spec(_path(name)), results[name]
         task = [f"`{name}`", spec.algorithm.kind.upper(), f"{spec.total_steps:,}"]
         rows.append([*task, number(median(returns)), "; ".join(map(number, returns)), number(zoo) if zoo else ""])
     return table(["Example", "Algorithm", "Steps", "Median", "Seeds 0, 1, 2", "SB3 Zoo"], rows)
