@@ -16,6 +16,7 @@ from policyline.flows.definition import current_flow_run, pipeline
 from policyline.flows.plan import FORM_FIELDS, Plan, make_plan
 from policyline.flows.progress import Progress
 from policyline.flows.rounds import train_in_rounds
+from policyline.rllib_core.offline.reuse import reusing_logs
 from policyline.rllib_core.training.spec import Spec
 from policyline.rllib_core.training.trainer import Trainer
 from policyline.tasks.checkpoint import prepare
@@ -66,12 +67,13 @@ def train(
     started = command_started.get(time.perf_counter())
     flow_run = current_flow_run()
     fields = (total_steps, seed, start_from, learning_rate, gamma, evaluation_episodes)
-    plan = make_plan(spec, overrides or [], resume, dict(zip(FORM_FIELDS, fields, strict=True)), flow_run)
-    try:
-        with admitted(plan, flow_run) as (run, parents):
-            return _run_stages(plan, run, parents, started)
-    except Skipped as reason:
-        return Completed(name="Skipped", message=str(reason), data={"skipped": str(reason)})
+    with reusing_logs():
+        plan = make_plan(spec, overrides or [], resume, dict(zip(FORM_FIELDS, fields, strict=True)), flow_run)
+        try:
+            with admitted(plan, flow_run) as (run, parents):
+                return _run_stages(plan, run, parents, started)
+        except Skipped as reason:
+            return Completed(name="Skipped", message=str(reason), data={"skipped": str(reason)})
 
 
 def _run_stages(plan: Plan, run: TrainingRun, parents: dict[str, str], started: float) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from policyline.flows.commands.terminal import Json, show, working
+from policyline.rllib_core.offline.reuse import reusing_logs
 
 LIMITS = {"sample": "sampling", "load": "loading", "learn": "learning", "all_reduce": "the learners' all-reduce"}
 
@@ -27,7 +28,7 @@ def train(
         changes.insert(0, spec)
         spec = None
     path = Path(spec).expanduser().absolute() if spec else None
-    with working():
+    with working(), reusing_logs():
         logger.info("Starting up")
         if path and not resume:
             from policyline.rllib_core.training.spec_file import load_spec

@@ -32,12 +32,23 @@ def _cells(sheet: Sheet, name: str) -> Cells:
     return pa.array(cells) if isinstance(cells, np.ndarray) and cells.dtype.kind == "U" else cells
 
 
+def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
+    try:
+        cells[:100].cast(pa.float64())  # A cast that fails is slow, so a sample goes first.
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
 def is_text(sheet: Sheet, name: str) -> bool:
     """Whether a column holds labels. One that is mostly numbers does not: its other cells are mistakes."""
     cells = _cells(sheet, name)
     if not _is_string(cells):
         return False
-    sample = pc.utf8_lower(pc.utf8_trim_whitespace(cells.drop_null()[:10_000]))
+    sample = cells.drop_null()[:10_000]
+    if _plain_numbers(sample) is not None:
+        return False
+    sample = pc.utf8_lower(pc.utf8_trim_whitespace(sample))
     sample = sample.filter(~_matches(sample, r"^(|na|n/a|#n/a|nan|null|none)$"))
     return 2 * int(_matches(sample, NUMBER_LIKE).sum()) < len(sample)
 
@@ -97,12 +108,9 @@ def as_numbers(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
             raise InputError(f"{sheet.file}: {name} holds {cells.dtype}, not numbers")
         return cells
     if _is_string(cells):
-        try:
-            if decimal == "." or (decimal is None and not sheet.semicolons):
-                cells[:100].cast(pa.float64())  # A cast that fails is slow, so a sample goes first.
-                return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            pass  # Not every cell is a plain number; the slower reading below sorts them out.
+        pointed = decimal == "." or (decimal is None and not sheet.semicolons)
+        if pointed and (plain := _plain_numbers(cells)) is not None:
+            return plain
         cells = _split_lists(cells, decimal)
 
     present = np.arange(len(cells))
@@ -140,7 +148,7 @@ def as_numbers(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
 def _split_lists(cells: pa.Array, decimal: str | None) -> pa.Array:
     """Cells such as `[1, 2]`, `(1, 2)` or numpy's `[1 2]` as lists of text; other columns as they are."""
     # A lone number in round brackets is no list: spreadsheets write negative numbers that way.
-    if not _matches(cells, r"^\s*(\[|\(.*,[ )])").any():
+    if not _matches(cells.unique(), r"^\s*(\[|\(.*,[ )])").any():
         return cells
     marks = r"[\[\]();]|, " if decimal == "," else r"[\[\](),]"
     inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, marks, " "))

@@ -21,9 +21,10 @@ from policyline.rllib_core.offline.files import Source, find_files
 from policyline.rllib_core.offline.keys import mix, with_keys
 from policyline.rllib_core.offline.mapping import Piece, read_pieces
 from policyline.rllib_core.offline.problems import Findings, Problem
+from policyline.rllib_core.offline.reuse import reused
 from policyline.rllib_core.offline.staging import Runs, load_columns, save_columns, scratch_folder
 from policyline.rllib_core.offline.survey import Layout, Survey
-from policyline.rllib_core.policy.spaces import leaves, space_from_json
+from policyline.rllib_core.policy.spaces import leaves, space_from_json, space_to_json
 
 PARTITION_BYTES = 128 << 20
 ERRORS_SHOWN = 5
@@ -122,7 +123,9 @@ def open_dataset(
     action_space: spaces.Space | None = None,
 ) -> Dataset:
     """Reads and checks a log. Spaces come from the arguments, `config`, the files or the values, in turn."""
-    dataset = scan(config, observation_space, action_space)
+    sides = observation_space, action_space
+    key = repr([config.model_dump_json(), *(None if side is None else space_to_json(side) for side in sides)])
+    dataset = reused(key, partial(fingerprint, config), partial(scan, config, *sides))
     errors = [problem for problem in dataset.problems if problem.severity == "error"]
     if errors and (config.bad_episodes == "refuse" or not dataset.episodes):
         count = dataset.tally.episodes - dataset.episodes

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 import numpy as np
@@ -62,10 +63,11 @@ def read_delimited(name: str, file: IO[bytes], config: DataConfig) -> Iterator[S
             ),
         )
         count = 0
-        for batch in reader:
+        for batch in _read_ahead(reader):
             rows = np.arange(count + 1, count + 1 + len(batch))
             count += len(batch)
-            rows += np.searchsorted(np.array(skipped, np.int64) - np.arange(len(skipped)), rows, "right")
+            gaps = np.array(skipped.copy(), np.int64)  # The next block is adding to them.
+            rows += np.searchsorted(gaps - np.arange(len(gaps)), rows, "right")
             columns = {header[index]: batch[str(index)] for index in used}
             unread = [column for column in header if column not in columns]
             sheet = Sheet(name, columns, rows + position + 1, unread=unread, semicolons=separator == ";")
@@ -81,6 +83,15 @@ def read_delimited(name: str, file: IO[bytes], config: DataConfig) -> Iterator[S
         ) from error
 
 
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Splitting the next block into cells takes about as long as converting this one's."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
+
+
 def _find_header(name: str, lines: list[bytes], config: DataConfig) -> tuple[int, str, list[str]]:
     """The first line that names the reward column, so that titles above it do no harm; else the widest."""
     candidates = [
@@ -89,8 +100,8 @@ def _find_header(name: str, lines: list[bytes], config: DataConfig) -> tuple[int
         for separator in SEPARATORS
     ]
     reward = set(spellings("reward", config))
-    named = [found for found in candidates if len(found[2]) > 1 and reward & set(map(folded, found[2]))]
-    position, separator, header = named[0] if named else max(candidates, key=lambda found: len(found[2]))
+    named = (found for found in candidates if len(found[2]) > 1 and reward & set(map(folded, found[2])))
+    position, separator, header = next(named, None) or max(candidates, key=lambda found: len(found[2]))
     if len(header) < 2:
         raise InputError(f"{name} has no header with columns separated by commas, semicolons, tabs or bars")
     return position, separator, [column.strip() for column in header]
