@@ -43,6 +43,8 @@ def _fail(error: BaseException, status: int) -> NoReturn:
 
 def main() -> None:
     """Exits with 0 when done, 2 for bad input and 1 for anything else."""
+    # Imports make millions of objects and no garbage, and collecting at the usual rate doubles their time.
+    gc.set_threshold(200_000, 20, 100)
     try:
         app()
     except SystemExit:

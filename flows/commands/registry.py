@@ -30,7 +30,11 @@ def export(
 
 def status(name: Name, as_json: Json = False) -> None:
     """Show a model's champion and challenger."""
-    _run("status", name, as_json)
+    # It only reads, so it neither waits for a Prefect server nor leaves a run in one.
+    from policyline.tasks.tracking import aliases
+
+    result = aliases.status(name)
+    show(result, as_json, _describe(result))
 
 
 def promote(
@@ -40,15 +44,15 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Make a version the champion, whatever its verdict."""
-    _run("promote", name, as_json, version=version, reason=reason)
+    _move("promote", name, as_json, version=version, reason=reason)
 
 
 def rollback(name: Name, reason: Reason = "", as_json: Json = False) -> None:
     """Go back to the previous champion until the next promote."""
-    _run("rollback", name, as_json, reason=reason)
+    _move("rollback", name, as_json, reason=reason)
 
 
-def _run(flow: str, name: str, as_json: bool, **parameters: Any) -> None:
+def _move(flow: str, name: str, as_json: bool, **parameters: Any) -> None:
     with working():
         from policyline import flows
         from policyline.tasks.tracking.registry import require_model

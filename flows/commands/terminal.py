@@ -1,6 +1,5 @@
 """What every command shares: start-up, messages, and printing its result."""
 
-import gc
 import json
 import logging
 import os
@@ -34,8 +33,6 @@ def working() -> Iterator[None]:
 
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     prepare_process()
-    # Imports make millions of objects and no garbage, and collecting at the usual rate doubles their time.
-    gc.set_threshold(200_000, 20, 100)
     logging.getLogger("policyline").addHandler(_Messages())
     # By descriptor, because simulators print from C too.
     sys.stdout.flush()
