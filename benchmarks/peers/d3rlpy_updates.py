@@ -11,7 +11,7 @@ import d3rlpy
 import numpy as np
 import torch
 
-ROWS, UPDATES = 100_000, 60
+ROWS, UPDATES = 100_000, 200
 
 
 def seconds(kind, width, threads):
