@@ -42,10 +42,10 @@ class Marks(Callbacks):
 class Contender:
     """A run that has reached its first mark. With its servers, it stands still except during a turn."""
 
-    def __init__(self, command, spec, home):
+    def __init__(self, command, home):
         self.marks, theirs = os.pipe()
         environment = os.environ | {"POLICYLINE_HOME": str(home), "MARKS": str(theirs)}
-        arguments = [*command, spec_file(spec, home)]
+        arguments = [*command, spec_file(SPEC, home)]
         self.process = psutil.Popen(arguments, env=environment, pass_fds=[theirs], stdout=subprocess.DEVNULL)
         os.close(theirs)
         self.seconds, self.finished = 0.0, False
@@ -72,11 +72,12 @@ class Contender:
                 action(process)
 
 
-def _rates(home):
+def _rates(scratch):
     with ExitStack() as stack:
         runs = {}
         for number, (who, command) in enumerate(COMMANDS.items()):
-            runs[who] = Contender(command, SPEC | {"name": f"orchestration-{number}"}, home)
+            # In one home, a run could stand still while it holds a database that another needs.
+            runs[who] = Contender(command, scratch / f"orchestration-{number}")
             stack.callback(runs[who].close)
         while going := [run for run in runs.values() if not run.finished]:
             for run in going:
@@ -85,7 +86,7 @@ def _rates(home):
 
 
 def measure(scratch, passes):
-    return {who: own["rate"] for who, own in in_turns(passes, {"rate": lambda: _rates(scratch / "home")}).items()}
+    return {who: own["rate"] for who, own in in_turns(passes, {"rate": lambda: _rates(scratch)}).items()}
 
 
 def render(results):

@@ -134,7 +134,8 @@ def test_people_promote_and_roll_back_and_each_move_is_announced(tmp_path, name,
     assert flows.promote(name)["champion"] == 2
     status = policyline("rollback", name, "--reason", "It <misbehaved>", "--json")
     assert (status["champion"], status["versions"][1]["decisions"][-1]["reason"]) == (1, "It <misbehaved>")
-    assert "stays put until `policyline promote`" in policyline("status", name).stdout
+    without_prefect = policyline("status", name, env={"PREFECT_API_URL": "nowhere"})
+    assert "stays put until `policyline promote`" in without_prefect.stdout
     assert eventually(lambda: events("policyline.model.rolled-back", name))[0]["payload"]["version"] == 1
 
 
