@@ -11,7 +11,7 @@ test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: .venv/.development
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 test-stack: .venv/.development | .venv/stack
 	REQUIRE_STACK=1 $(BIN)/pytest -m 'slow or not slow' tests/infra
