@@ -1,6 +1,8 @@
 """Records a policy's episodes as logs."""
 
+import math
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from policyline.rllib_core.ops.seeding import stream
 from policyline.rllib_core.policy.policy import Policy
 from policyline.rllib_core.sampling.config import EnvConfig
 from policyline.rllib_core.sampling.episodes import play
+from policyline.rllib_core.sampling.factory import make_envs
 
 FILE_BYTES = 128 << 20
 # Until the first file shows how long episodes are, they are taken to be this long.
@@ -41,15 +44,20 @@ def record(
     seed: int,
     folders: Mapping[str, str],
     explore: bool = True,
+    whole: bool = True,
 ) -> dict[str, Recording]:
-    """Adds Parquet files to the folder of each policy in `folders`, holding one file in memory at a time."""
+    """Adds Parquet files to the folder of each policy in `folders`, holding one file in memory at a time.
+
+    Unless episodes must be `whole`, each is cut off at the size of a file.
+    """
     recordings = {policy_id: Recording() for policy_id in folders}
-    obs_bytes = sum(leaf.size * leaf.dtype.itemsize for name in folders for leaf in policies[name].obs_leaves)
-    done, episode_bytes = 0, ASSUMED_LENGTH * 2 * obs_bytes
+    step_bytes = _step_bytes(env)
+    enough = math.inf if whole else FILE_BYTES / step_bytes
+    done, episode_bytes = 0, ASSUMED_LENGTH * step_bytes
     while done < episodes:
         count = int(np.clip(FILE_BYTES // episode_bytes, 1, episodes - done))
         starts = int(stream(seed, "recording", done).integers(2**31))
-        played = play(policies, env, count, starts, explore=explore, record=True)
+        played = play(policies, env, count, starts, explore=explore, record=True, enough=enough)
         for policy_id, recording in recordings.items():
             policy, columns = policies[policy_id], played[policy_id].columns
             greedy = not (explore or policy.always_explores)
@@ -61,6 +69,13 @@ def record(
         done += count
         episode_bytes = sum(x.nbytes for name in folders for x in played[name].columns.values()) // count + 1
     return recordings
+
+
+def _step_bytes(env: EnvConfig) -> int:
+    """What every agent's observation and next observation take."""
+    with closing(make_envs(env, 1)) as envs:
+        sides = envs.seats.values()
+        return 2 * sum(side.per_env * leaf.size * leaf.dtype.itemsize for side in sides for leaf in side.obs_leaves)
 
 
 def with_loss(
@@ -75,7 +90,8 @@ def with_loss(
     folders = {name: str(folder / name) for name in found if isinstance(models[name], Algorithm)}
     result = dict(found)
     if folders and config.recorded_episodes:
-        record({name: policy_of(model) for name, model in models.items()}, env, config.recorded_episodes, seed, folders)
+        policies = {name: policy_of(model) for name, model in models.items()}
+        record(policies, env, config.recorded_episodes, seed, folders, whole=False)
         for name, path in folders.items():
             dataset = open_dataset(DataConfig(path=path, engine="local"))
             held_out = evaluate_on_logs(models[name], dataset, config, loss_only=True)

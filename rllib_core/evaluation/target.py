@@ -64,7 +64,7 @@ class Target:
                 last = part.columns[f"next_{leaf.name}"][open_ends - 1]
                 states[leaf.name] = torch.from_numpy(np.insert(part.columns[leaf.name], open_ends, last, 0))
             states = self.policy.with_states(states)
-            points.append(self._state_points(states))
+            points.append(states.in_chunks(self._state_points, self.policy.device)["points"].numpy())
             parameters.append(self.policy.parameters_of(states))
             done += part.rows
         left_open = alive[episodes.last_rows]
@@ -110,7 +110,7 @@ class Target:
         tensors = {name: torch.tensor(values) for name, values in actions.items()}
         return self.policy.log_prob(parameters, tensors).double().numpy()
 
-    def _state_points(self, states: Mapping[str, torch.Tensor]) -> np.ndarray:
+    def _state_points(self, states: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         features = self.policy.features(states)
         parts = []
         for leaf in self.policy.obs_leaves:
@@ -122,7 +122,7 @@ class Target:
             # What the policy does next depends on its memory, so Q must too. All of it would swamp the rest.
             sketch = np.random.default_rng(0).normal(size=(self.policy.state_size, MEMORY_WIDTH))
             parts.append((states["state"].numpy() @ sketch).round(3))
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+        return {"points": torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))}
 
 
 def action_points(actions: Columns) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Plays whole episodes, for evaluation and for logs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
@@ -44,11 +45,11 @@ def play(
     seed: int,
     explore: bool = False,
     record: bool = False,
-    enough: int | None = None,
+    enough: float = math.inf,
 ) -> dict[str, Played]:
     """The same seed and number of episodes give the same starting states, so two calls make pairs.
 
-    With `enough`, episodes are cut off once every policy has taken that many steps in them.
+    A policy's part in an episode is cut off once it has acted for about `enough` steps.
     """
     with closing(make_envs(env, -(-episodes // -(-episodes // _MOST_NATIVE)), most_plain=_MOST_PLAIN)) as envs:
         _check_spaces(policies, envs, env)
@@ -62,8 +63,9 @@ def play(
                 log.begin(start, min(envs.count, episodes - start))
             for chunk in range(chunks):
                 for name, (rollout,) in sampler.sample(group * chunks + chunk).rollouts.items():
-                    logs[name].add(rollout)
-                if envs.finished.all() or (enough and all(log.rows >= enough for log in logs.values())):
+                    if logs[name].steps < enough:
+                        logs[name].add(rollout)
+                if envs.finished.all() or all(log.steps >= enough for log in logs.values()):
                     break
                 if (taken := taken + _LENGTH) > _STEPS_IN_TORCH:
                     sampler.speed_up()
@@ -74,7 +76,7 @@ class _Log:
     """One policy's steps. Frames can be large, so it keeps no padding and joins one column at a time."""
 
     def __init__(self, per_env: int, record: bool) -> None:
-        self.per_env, self.record, self.rows = per_env, record, 0
+        self.per_env, self.record = per_env, record
         self._rewards: list[list[np.ndarray]] = []
         self._lengths: list[np.ndarray] = []
         self._columns: defaultdict[str, list[np.ndarray]] = defaultdict(list)
@@ -82,6 +84,7 @@ class _Log:
     def begin(self, start: int, count: int) -> None:
         """The next rollouts hold `count` episodes, numbered from `start`, in their first environments."""
         self._first_seat, self._width = start * self.per_env, count * self.per_env
+        self.steps = 0
         self._rewards.append([])
         self._lengths.append(np.zeros(count, np.int64))
 
@@ -90,7 +93,7 @@ class _Log:
         shape = len(valid), -1, self.per_env
         self._rewards[-1].append(reward.reshape(shape).mean(2, dtype=np.float64))
         self._lengths[-1] += valid.reshape(shape).any(2).sum(0)
-        self.rows += int(valid.sum())
+        self.steps += int(valid.any(1).sum())
         if self.record:
             times, seats = np.nonzero(valid)
             self._columns["seat"].append(seats + self._first_seat)

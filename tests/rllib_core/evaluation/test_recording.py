@@ -24,6 +24,15 @@ def test_a_long_recording_is_split_over_files_and_loses_nothing(tmp_path, monkey
     assert len(np.unique(dataset.read(0).columns["obs"][dataset.read(0).first], axis=0)) == 60
 
 
+def test_the_episodes_behind_a_loss_are_cut_off_at_the_size_of_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "FILE_BYTES", 100 * 2 * 16)
+    models = {"default": linear(EXPERT)}
+    played = evaluate_in_env({"default": models["default"].policy}, CARTPOLE, 2, 0, gamma=1)
+    found = recording.with_loss(played, models, CARTPOLE, EvaluationConfig(), 0, tmp_path)["default"]
+    assert (found.mean_return, found.loss > 0) == (500, True)
+    assert open_dataset(DataConfig(path=tmp_path / "default")).read(0).lengths.tolist() == [100] * 4
+
+
 def test_a_policy_has_ratios_of_one_on_what_it_recorded(tmp_path):
     algorithm = linear((0, 0, 1, 0.5))
     written, dataset = record(algorithm, 40, tmp_path)

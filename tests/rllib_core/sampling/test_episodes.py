@@ -1,4 +1,5 @@
 import pytest
+from arena import Arena
 from counters import Counter
 from exported import build_policy
 from gymnasium import spaces
@@ -36,7 +37,19 @@ def test_recorded_episodes_are_whole_and_in_order_across_rollouts_and_groups():
     assert found.columns["obs"].ravel().tolist() == found.columns["step"].tolist() == list(range(60)) * 19
 
 
-def test_playing_stops_once_there_are_enough_rows():
-    columns = counted(10**6, 2, enough=120).columns
-    assert 120 <= len(columns["step"]) < 200
-    assert columns["truncated"].sum() == 2
+def test_playing_stops_once_there_are_enough_steps():
+    found = counted(10**6, 2, enough=120)
+    assert ((found.lengths >= 120) & (found.lengths < 150)).all()
+    assert found.columns["truncated"].sum() == 2
+
+
+def test_an_agent_that_leaves_early_does_not_keep_the_others_recording():
+    teams = {"red": ("red_*",), "blue": ("blue",)}
+    env = EnvConfig(id="arena:Arena", kwargs={"stays": {"red_0": (0, 500), "blue": (0, 5)}}, agents=teams)
+    seats = {"red": "red_0", "blue": "blue"}
+    policies = {
+        name: uniform_policy(Arena().observation_space(agent), Arena().action_space(agent))
+        for name, agent in seats.items()
+    }
+    found = play(policies, env, 1, 0, record=True, enough=50)
+    assert {name: len(own.columns["step"]) for name, own in found.items()} == {"red": 50, "blue": 5}
