@@ -62,6 +62,8 @@ def value_on_logs(
     fitted = _fitted_value(features, seen, steps, fit, survey, counts)
     if dataset.episodes < MIN_EPISODES:
         fitted.doubts.insert(0, f"the logs hold only {dataset.episodes} of the {MIN_EPISODES} episodes needed")
+    elif len(survey.sample) == 1:
+        fitted.doubts.insert(0, "the episodes are so large that Q is fitted on only one")
     if obstacle := _why_no_weights(target, dataset):
         return replace(fitted, notes=[f"Importance sampling and doubly robust are left out: {obstacle}."])
 
@@ -104,7 +106,7 @@ def _fitted_value(
     estimate = Resampled(
         value,
         value + (counts[1:] - 1) @ by_group,
-        survey.groups,
+        min(survey.groups, len(survey.sample)),
         unseen=float(typical_leverage * stake),
         slack=steps_lost * float(np.ptp(steps.reward_range)),
     )
@@ -163,7 +165,7 @@ def _cross_fitted_tally(
     """Judges each fold of the sample with a Q fitted on the others."""
     fold = np.repeat(survey.group % FOLDS, seen.episodes.lengths)
     values = np.zeros((3, len(fold)))
-    for number in range(min(FOLDS, survey.groups)):
+    for number in np.unique(fold):
         # A trace of the fold's own rows stays, to fill cells that no other fold has.
         fit = FittedQ.fit(steps, gamma, horizon, np.where(fold == number, 1e-6, 1.0))
         values += (fold == number) * fit.row_values(steps)

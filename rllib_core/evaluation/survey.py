@@ -60,7 +60,7 @@ def survey(dataset: Dataset) -> Survey:
     rows = min(SAMPLE_ROWS, SAMPLE_BYTES / outlines[0].row_bytes)
     threshold = max(rows / dataset.rows, min(outline.lowest_rank for outline in outlines))
     sample = _in_order_of_content(dataset.map(partial(_sampled, threshold=threshold)))
-    groups = min(len(sample), GROUPS, max(GROUPS // 4, 100_000 // longest))
+    groups = min(dataset.episodes, GROUPS, max(GROUPS // 4, 100_000 // longest))
     group = np.random.default_rng(0).permutation(len(sample)) % groups
     rewards = [0.0, *(reward for outline in outlines for reward in outline.extreme_rewards)]
     return Survey(sample, group, groups, threshold, longest, longest if limited else None, (min(rewards), max(rewards)))

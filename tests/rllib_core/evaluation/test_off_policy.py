@@ -138,6 +138,18 @@ def test_a_log_larger_than_the_fitted_sample_is_still_counted_in_full(tmp_path, 
     assert found.headline.low < mdp.value(table, 1.0) < found.headline.high
 
 
+def test_a_sample_of_one_episode_leaves_the_weighted_estimates_their_intervals(tmp_path, monkeypatch):
+    mdp = Mdp.random(horizon=5, stop=0.3)
+    table = mdp.favouring([0, 1, 0, 1, 1], 0.5)
+    policy = table_policy(table)
+    dataset = dataset_of(mdp.log(mdp.uniform(), 400, seed=0), tmp_path, policy)
+    monkeypatch.setattr(survey, "SAMPLE_ROWS", 0)
+    found = evaluate(policy, dataset)
+    assert found.estimates["fqe"].low is None
+    assert found.estimates["wis"].low < mdp.value(table, 1.0) < found.estimates["wis"].high
+    assert found.headline.low is not None or not found.reliable
+
+
 def untrained(observations, actions, **network):
     return Blueprint(parse_algorithm("ppo"), NetworkConfig(**network), observations, actions).build().policy
 
