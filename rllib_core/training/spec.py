@@ -51,7 +51,9 @@ class ResourcesConfig(Settings):
 class RoundConfig(Settings):
     """A round ends in a checkpoint. Its length never changes what is learned."""
 
-    seconds: float = Field(30, gt=0, description="A round ends after this long,")
+    seconds: float = Field(
+        30, gt=0, description="A round ends after this long (longer if checkpoints are slow),"
+    )
     iterations: int | None = Field(None, gt=0, description="or after this many iterations.")
 
 

@@ -40,6 +40,9 @@ from policyline.rllib_core.training.sources import LogReader, Source
 from policyline.rllib_core.training.spec import Spec
 from policyline.rllib_core.training.warm_start import check_same_spaces, take_over
 
+_ROUND_OVER_SAVE = 10
+"""A round lasts at least this many times as long as the last checkpoint, which a replay of images makes slow."""
+
 
 class Trainer:
     """Use it as a context manager: optionally `warm_start` or `restore`, then `run`; or `start` and rounds."""
@@ -55,6 +58,7 @@ class Trainer:
         self.pipeline: Pipeline | None = None
         self._lag: int = getattr(spec.algorithm, "lag", 1)
         self._restored: Mapping[str, Tensor] | None = None
+        self._saving_seconds = 0.0
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -137,7 +141,9 @@ class Trainer:
 
     def next_round(self) -> Round:
         assert self.pipeline, "call start() first"
-        return Round(self.pipeline, self.spec.round, self.spec.total_steps, self._on_iteration, self._on_round_end)
+        seconds = max(self.spec.round.seconds, _ROUND_OVER_SAVE * self._saving_seconds)
+        limits = self.spec.round.model_copy(update={"seconds": seconds})
+        return Round(self.pipeline, limits, self.spec.total_steps, self._on_iteration, self._on_round_end)
 
     def run_round(self) -> None:
         """Runs the next round on threads of its own."""
@@ -161,9 +167,11 @@ class Trainer:
     def save(self, folder: Path) -> None:
         """Writes a checkpoint. Call it between rounds."""
         assert self.pipeline, "call start() first"
+        began = time.perf_counter()
         position = self.iteration, self.steps, dict(self.metrics.counts), self.selection.score
         state = self.pipeline.learners.state_dict()
         Checkpoint(self.spec.model_dump(mode="json"), *position, state, self.best).save(Path(folder))
+        self._saving_seconds = time.perf_counter() - began
 
     def _start_source(self) -> Source:
         spec, policies = self.spec, self._policies()

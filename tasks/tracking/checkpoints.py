@@ -36,7 +36,8 @@ class Checkpoints:
         self._run_id = run_id
         self._folder = folder / "checkpoints"
         self._folder.mkdir(exist_ok=True)
-        self._uploading = threading.Lock()
+        self._choosing = threading.Lock()
+        self._uploading: int | None = None
         tags = client().get_run(run_id).data.tags
         self._pruned = tags.get(RESUMABLE_TAG) == "false"
         self.uri: str | None = tags.get(CHECKPOINT_TAG)
@@ -62,9 +63,7 @@ class Checkpoints:
                 f"cannot write a checkpoint in {self._folder}: {error}. The one before it is whole: "
                 f"make room, then run `policyline train --resume {self._run_id}`"
             ) from error
-        if self._uploading.acquire(blocking=False):
-            self._keep_newest_on_disk()
-            self._uploading.release()
+        self._delete_unneeded()
 
     def latest(self) -> Path | None:
         """The newest checkpoint, fetched from MLflow if this machine lacks it."""
@@ -82,28 +81,38 @@ class Checkpoints:
         return self._folder / str(on_disk[-1]) if on_disk else None
 
     def send(self) -> None:
-        """Copies the newest checkpoint to MLflow, unless it is there already or nothing has been learned."""
-        with self._uploading:
-            steps = max(self._on_disk(), default=0)
-            if steps <= max(_steps(self.uri), 0):
-                return
-            path = f"checkpoints/{steps}"
-            uri = upload(self._run_id, self._folder / str(steps), path)
-            client().set_tag(self._run_id, RESUMABLE_TAG, "true")
-            client().set_tag(self._run_id, CHECKPOINT_TAG, uri)
-            self.uri = uri
-            artifacts = _artifacts(self._run_id)
-            for older in artifacts.list_artifacts("checkpoints"):
-                if older.path != path:
-                    artifacts.delete_artifacts(older.path)
-            self._keep_newest_on_disk()
+        """Copies the newest checkpoint to MLflow, unless it is there already or nothing has been learned.
+
+        One thread may do this while another saves.
+        """
+        with self._choosing:
+            steps = self._uploading = max(self._on_disk(), default=0)
+        try:
+            if steps > max(_steps(self.uri), 0):
+                self._upload(steps)
+        finally:
+            self._uploading = None
+            self._delete_unneeded()
+
+    def _upload(self, steps: int) -> None:
+        path = f"checkpoints/{steps}"
+        uri = upload(self._run_id, self._folder / str(steps), path)
+        client().set_tag(self._run_id, RESUMABLE_TAG, "true")
+        client().set_tag(self._run_id, CHECKPOINT_TAG, uri)
+        self.uri = uri
+        artifacts = _artifacts(self._run_id)
+        for older in artifacts.list_artifacts("checkpoints"):
+            if older.path != path:
+                artifacts.delete_artifacts(older.path)
 
     def _on_disk(self) -> list[int]:
         return sorted(int(path.name) for path in self._folder.iterdir() if path.name.isdigit())
 
-    def _keep_newest_on_disk(self) -> None:
-        for steps in self._on_disk()[:-1]:
-            shutil.rmtree(self._folder / str(steps))
+    def _delete_unneeded(self) -> None:
+        """Leaves on disk the newest checkpoint, and any that is being uploaded."""
+        with self._choosing:
+            for steps in set(self._on_disk()[:-1]) - {self._uploading}:
+                shutil.rmtree(self._folder / str(steps))
 
 
 def prune_old_runs(name: str, current_run_id: str) -> None:

@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
@@ -36,6 +37,7 @@ class TrainingRun:
         self._sending = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
+        self._ended = threading.Event()
         self._behind = False
 
     def __enter__(self) -> Self:
@@ -43,6 +45,7 @@ class TrainingRun:
         self._beat()
         client().update_run(self.id, "RUNNING")
         threading.Thread(target=self._send_until_closed, name="mlflow-sender", daemon=True).start()
+        threading.Thread(target=self._beat_until_ended, name="mlflow-heartbeat", daemon=True).start()
         return self
 
     def __exit__(
@@ -82,7 +85,10 @@ class TrainingRun:
         """Hands over what is left and marks the run. If MLflow is away, the model's next run does both."""
         self._closed = True
         self._wake.set()
-        delivered = self._try_to_send()
+        try:
+            delivered = self._try_to_send()
+        finally:
+            self._ended.set()
         try:
             client().set_terminated(self.id, status)
         except UNREACHABLE as error:
@@ -93,6 +99,12 @@ class TrainingRun:
 
     def _beat(self) -> None:
         client().set_tag(self.id, HEARTBEAT_TAG, int(time.time()))
+
+    def _beat_until_ended(self) -> None:
+        """Apart from the sender, which may spend minutes on one checkpoint."""
+        while not self._ended.wait(SEND_SECONDS):
+            with suppress(*UNREACHABLE):
+                self._beat()
 
     def _send_until_closed(self) -> None:
         while True:
@@ -107,7 +119,6 @@ class TrainingRun:
             if not self._folder.exists():
                 return True
             try:
-                self._beat()
                 self._spool.send()
                 self.checkpoints.send()
             except UNREACHABLE as error:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -250,3 +251,12 @@ def test_a_saved_policy_fits_the_spaces_that_it_was_built_for(space, tmp_path):
     save_policy(blueprint.build(1), tmp_path)
     take_over(fresh := blueprint.build(2), load_policy(tmp_path))
     identical(fresh.state_dict(), blueprint.build(1).state_dict())
+
+
+def test_a_slow_checkpoint_lengthens_the_next_round(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "save", lambda *_: time.sleep(0.1))
+    with Trainer(small_spec(overrides=["round.seconds=0.01"])) as trainer:
+        trainer.start()
+        assert trainer.next_round().limits.seconds == 0.01
+        trainer.save(tmp_path)
+        assert trainer.next_round().limits.seconds >= 1

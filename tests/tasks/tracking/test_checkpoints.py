@@ -69,6 +69,22 @@ def test_an_upload_that_breaks_off_leaves_the_earlier_checkpoint_in_force(new_ru
     assert value_in(Checkpoints(run_id, tmp_path_factory.mktemp("there")).latest()) == 1
 
 
+def test_checkpoints_do_not_pile_up_behind_a_slow_upload(new_run, tmp_path, monkeypatch):
+    here, kept = Checkpoints(new_run(), tmp_path), []
+
+    def slow_upload(*arguments):
+        for steps in range(2, 6):
+            here.save(writer(steps), steps)
+        kept.extend(sorted(path.name for path in (tmp_path / "checkpoints").iterdir()))
+        return upload(*arguments)
+
+    monkeypatch.setattr(checkpoints_module, "upload", slow_upload)
+    here.save(writer(1), 1)
+    here.send()
+    assert kept == ["1", "5"]
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["5"]
+
+
 def test_old_runs_keep_only_their_policies(new_run, name, tmp_path_factory):
     runs = []
     for _ in range(4):

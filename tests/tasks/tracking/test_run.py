@@ -7,7 +7,7 @@ import pytest
 from processes import eventually
 
 from policyline.tasks.tracking import run as run_module
-from policyline.tasks.tracking.run import TrainingRun
+from policyline.tasks.tracking.run import HEARTBEAT_TAG, TrainingRun
 from policyline.tasks.tracking.store import client
 
 
@@ -52,6 +52,19 @@ def test_the_status_says_how_the_run_ended(new_run, error, status):
     with pytest.raises(error), TrainingRun(new_run()) as run:
         raise error
     assert client().get_run(run.id).info.status == status
+
+
+def test_the_heartbeat_goes_on_during_a_long_upload(new_run, monkeypatch):
+    monkeypatch.setattr(run_module, "SEND_SECONDS", 0.05)
+    uploading, done = threading.Event(), threading.Event()
+    with TrainingRun(new_run()) as run:
+        monkeypatch.setattr(run.checkpoints, "send", lambda: (uploading.set(), done.wait()))
+        try:
+            uploading.wait()
+            client().set_tag(run.id, HEARTBEAT_TAG, "silent")
+            assert eventually(lambda: client().get_run(run.id).data.tags[HEARTBEAT_TAG].isdigit())
+        finally:
+            done.set()
 
 
 @pytest.fixture
