@@ -123,7 +123,7 @@ def open_dataset(
     action_space: spaces.Space | None = None,
 ) -> Dataset:
     """Reads and checks a log. Spaces come from the arguments, `config`, the files or the values, in turn."""
-    sides = observation_space, action_space
+    sides = _known_spaces(config, observation_space, action_space)
     key = repr([config.model_dump_json(), *(None if side is None else space_to_json(side) for side in sides)])
     dataset = reused(key, partial(fingerprint, config), partial(scan, config, *sides))
     errors = [problem for problem in dataset.problems if problem.severity == "error"]
@@ -146,8 +146,7 @@ def fingerprint(config: DataConfig) -> str:
 
 def scan(config: DataConfig, observation: spaces.Space | None, action: spaces.Space | None) -> Dataset:
     """The episodes without errors, and every problem. Only a log that cannot be read at all is refused."""
-    observation = _stated_space(config, "observation_space") if observation is None else observation
-    action = _stated_space(config, "action_space") if action is None else action
+    observation, action = _known_spaces(config, observation, action)
     sources, others = find_files(config.path)
     findings, tally, parts = Findings(), Tally(), []
     for name in others:
@@ -186,6 +185,15 @@ def scan(config: DataConfig, observation: spaces.Space | None, action: spaces.Sp
         engine=engine,
         parts=parts,
         scratch=scratch,
+    )
+
+
+def _known_spaces(
+    config: DataConfig, observation: spaces.Space | None, action: spaces.Space | None
+) -> tuple[spaces.Space | None, spaces.Space | None]:
+    return (
+        _stated_space(config, "observation_space") if observation is None else observation,
+        _stated_space(config, "action_space") if action is None else action,
     )
 
 
