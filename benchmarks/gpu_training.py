@@ -1,5 +1,6 @@
 """Whole training on a GPU beside LeanRL's recipe, with LeanRL's settings, and how bfloat16 learns beside float32.
 
+On Pong policyline's CNN runs in bfloat16, its default, and the recipe's in TF32.
 `--device cpu` only checks that the script runs, on tiny sizes and without compiling.
 """
 

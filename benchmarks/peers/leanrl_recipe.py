@@ -1,6 +1,5 @@
 """PPO's and SAC's updates by LeanRL's recipe: plain float32 torch, compiled, and replayed as CUDA graphs."""
 
-import copy
 import math
 from itertools import pairwise
 
@@ -32,6 +31,15 @@ class Graphed:
         torch._foreach_copy_(self.inputs, inputs)
         self.graph.replay()
         return self.outputs
+
+    def on_rows(self, columns, index):
+        """Once there is a graph, the rows go straight into its inputs."""
+        if self.calls < 4:
+            self(*(column[index] for column in columns))
+            return
+        for column, fixed in zip(columns, self.inputs, strict=True):
+            torch.index_select(column, 0, index, out=fixed)
+        self.graph.replay()
 
 
 def _mlp(sizes, activation):
@@ -76,7 +84,7 @@ class PPO(nn.Module):
         """`columns` are the rows' observations, actions, log-probabilities, advantages and value targets."""
         for _ in range(epochs):
             for index in torch.randperm(len(columns[0]), device=columns[0].device).split(size):
-                self.update(*(column[index] for column in columns))
+                self.update.on_rows(columns, index)
 
     def _act(self, obs):
         with torch.no_grad():
@@ -94,16 +102,17 @@ class PPO(nn.Module):
 
 
 class SAC:
-    """For actions between -1 and 1."""
+    """For actions between -1 and 1. Each of `critics` is a weight or bias of both, stacked."""
 
     def __init__(self, shape, action_space, hidden, device):
         self.width = action_space.shape[0]
         self.actor = _mlp([shape[0], *hidden, 2 * self.width], nn.ReLU).to(device)
-        self.critics = nn.ModuleList(_mlp([shape[0] + self.width, *hidden, 1], nn.ReLU) for _ in range(2)).to(device)
-        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        twins = (_mlp([shape[0] + self.width, *hidden, 1], nn.ReLU).to(device).parameters() for _ in range(2))
+        self.critics = [torch.stack(pair).detach().requires_grad_() for pair in zip(*twins, strict=True)]
+        self.targets = [stacked.detach().clone() for stacked in self.critics]
         self.log_temperature = torch.zeros((), device=device, requires_grad=True)
         self.optimizers = (
-            _adam(self.critics.parameters(), device),
+            _adam(self.critics, device),
             _adam([*self.actor.parameters(), self.log_temperature], device),
         )
         self.act, self.update = Graphed(lambda obs: self._draw(obs)[0].detach()), Graphed(self._update)
@@ -116,7 +125,10 @@ class SAC:
 
     def _update(self, obs, action, reward, terminated, following):
         def values(critics, obs, action):
-            return torch.stack([critic(torch.cat([obs, action], -1))[:, 0] for critic in critics])
+            x = torch.cat([obs, action], -1).expand(2, -1, -1)
+            for depth, (weight, bias) in enumerate(zip(critics[::2], critics[1::2], strict=True)):
+                x = torch.baddbmm(bias[:, None], x.relu() if depth else x, weight.mT)
+            return x[..., 0]
 
         def descend(optimizer, loss):
             optimizer.zero_grad()
@@ -130,6 +142,7 @@ class SAC:
         descend(self.optimizers[0], (values(self.critics, obs, action) - target).square())
         drawn, logp = self._draw(obs)
         tuning = self.log_temperature * (self.width - logp.detach())
-        descend(self.optimizers[1], temperature * logp - values(self.critics, obs, drawn).amin(0) + tuning)
+        worth = values([stacked.detach() for stacked in self.critics], obs, drawn).amin(0)
+        descend(self.optimizers[1], temperature * logp - worth + tuning)
         with torch.no_grad():
-            torch._foreach_lerp_(list(self.targets.parameters()), list(self.critics.parameters()), 0.005)
+            torch._foreach_lerp_(self.targets, self.critics, 0.005)

@@ -69,7 +69,7 @@ def sac(obs):
         for column, part in zip(replay, row, strict=True):
             column[number % len(column)] = part[0]
         index = torch.randint(min(number + 1, settings["capacity"]), (settings["minibatch_size"],), device=device)
-        agent.update(*(column[index] for column in replay))
+        agent.update.on_rows(replay, index)
         obs = following
         yield 1
 
