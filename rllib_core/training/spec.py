@@ -51,9 +51,7 @@ class ResourcesConfig(Settings):
 class RoundConfig(Settings):
     """A round ends in a checkpoint. Its length never changes what is learned."""
 
-    seconds: float = Field(
-        30, gt=0, description="A round ends after this long (longer if checkpoints are slow),"
-    )
+    seconds: float = Field(30, gt=0, description="A round ends after this long (longer if checkpoints are slow),")
     iterations: int | None = Field(None, gt=0, description="or after this many iterations.")
 
 
