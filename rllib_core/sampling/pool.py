@@ -128,8 +128,9 @@ class SamplerPool:
         if number in self.actors:
             self.ray.kill(self.actors[number])
         first, stop = self._shares[number]
-        # Samplers reserve no CPU: those that wait on their environments may well outnumber the cores.
-        actor = self.ray.remote(_Worker).options(num_cpus=0, scheduling_strategy="SPREAD").remote()
+        # Samplers that wait on their environments may well outnumber the cores, so each reserves only a sliver.
+        # One that reserved nothing would be placed at random, whatever the strategy.
+        actor = self.ray.remote(_Worker).options(num_cpus=0.001, scheduling_strategy="SPREAD").remote()
         self._starting[number] = actor.start.remote(
             self.blueprints, self.frozen, self.env, stop - first, replace(self.setup, offset=first)
         )
